@@ -1,0 +1,1 @@
+"""Streaming Naive Bayes. Importing this package starts nothing."""

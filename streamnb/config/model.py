@@ -1,0 +1,153 @@
+"""The tables that define a model: `[model]`, `[labels]` and `[limits]`."""
+
+import math
+import re
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import force_setattr
+
+from .section import Section, seconds, suggest
+
+FAMILIES = {
+    "text": ("auto", "multinomial", "complement", "bernoulli"),
+    "counts": ("multinomial", "complement", "bernoulli"),
+    "number": ("gaussian", "binned"),
+    "category": ("categorical",),
+}
+PRIORS = ("smoothed", "empirical", "uniform")
+
+Positive = Annotated[int, Meta(ge=1)]
+Smoothing = Annotated[float, Meta(ge=0, le=1e50)]
+Key = Annotated[str, Meta(min_length=1)]
+
+
+class Field(Section, frozen=True):
+    """One entry of `[model.fields]`, with its family's defaults filled in."""
+
+    type: Literal["text", "counts", "number", "category"]
+    family: str = ""
+    source: Key | None = None
+    size: Annotated[int, Meta(ge=1, le=2**53)] | None = None
+    ngrams: Annotated[int, Meta(ge=1, le=5)] | None = None
+    binary: bool | None = None
+    smoothing: Smoothing | None = None
+
+    def __post_init__(self) -> None:
+        families = FAMILIES[self.type]
+        force_setattr(self, "family", self.family or families[0])
+        if self.family not in families:
+            raise ValueError(
+                f'a {self.type} field has no family "{self.family}". {suggest(self.family, families)}'
+            )
+        for key, types in (("size", "counts number"), ("ngrams", "text"), ("binary", "text counts")):
+            if getattr(self, key) is not None and self.type not in types:
+                raise ValueError(f"{key} does not apply to a {self.type} field")
+        if self.type == "text":
+            by_presence = self.family in ("auto", "bernoulli")
+            if by_presence and self.binary is False:
+                raise ValueError(
+                    f'"{self.family}" counts a word once, so binary = false needs another family'
+                )
+            force_setattr(self, "ngrams", self.ngrams or (2 if self.family == "auto" else 1))
+            force_setattr(self, "binary", by_presence or bool(self.binary))
+        elif self.type == "counts":
+            force_setattr(self, "binary", bool(self.binary))
+
+    def fold_settings(self, name: str) -> dict[str, Any]:
+        """What decides this field's sums. Two fields that agree here can share a state."""
+        settings: dict[str, Any] = {"type": self.type, "source": self.source or name}
+        settings |= {"size": self.size, "ngrams": self.ngrams, "binary": self.binary}
+        if self.type == "number":
+            settings["family"] = self.family
+        elif self.type == "counts" and self.family == "bernoulli":
+            # Sums of zeros and ones, whether other counts are clipped or refused.
+            settings["binary"] = True
+        return settings
+
+
+class ModelConfig(Section, frozen=True):
+    name: str = "default"
+    label: Key = "label"
+    id: Key = "id"
+    weight: Key | None = None
+    time: Key | None = None
+    smoothing: Smoothing = 1.0
+    prior: str | dict[str, float] = "smoothed"
+    calibrate: bool = False
+    keep_names: bool = True
+    half_life: str | float | None = None
+    max_cells: Positive = 20_000_000
+    fields: dict[str, Field] = msgspec.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "fields", self.fields or {"text": Field("text")})
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}", self.name):
+            raise ValueError(
+                f"name {self.name!r} names topics, so it can hold only letters, digits and . _ -"
+            )
+        if isinstance(self.prior, str):
+            if self.prior not in PRIORS:
+                raise ValueError(f'prior cannot be "{self.prior}". {suggest(self.prior, PRIORS)}')
+        elif not (
+            all(p >= 0 for p in self.prior.values())
+            and math.isclose(sum(self.prior.values()), 1, abs_tol=0.02)
+        ):
+            raise ValueError(f"prior {self.prior} must be probabilities that add up to 1")
+        if self.half_life is not None:
+            seconds(self.half_life)
+        for name, field in self.fields.items():
+            if (field.source or name) == self.label:
+                raise ValueError(f'field "{name}" reads the label, which would give the answer away')
+
+    @property
+    def half_life_s(self) -> float | None:
+        return None if self.half_life is None else seconds(self.half_life)
+
+    def fold_settings(self) -> dict[str, Any]:
+        """Every setting that decides the sums, by dotted name. Changing one means learning again."""
+        settings = {
+            "model.label": self.label,
+            "model.weight": self.weight,
+            "model.half_life": self.half_life_s,
+        }
+        settings["model.time"] = self.time if self.half_life else None
+        for name, field in self.fields.items():
+            settings |= {f"model.fields.{name}.{k}": v for k, v in field.fold_settings(name).items()}
+        return {key: value for key, value in settings.items() if value is not None}
+
+
+class Labels(Section, frozen=True):
+    allowed: tuple[str | int, ...] | None = None
+    rename: dict[str, str] = msgspec.field(default_factory=dict)
+    retired: tuple[str | int, ...] = ()
+
+    def __post_init__(self) -> None:
+        for old, new in self.rename.items():
+            if new in self.rename and self.rename[new] != new:
+                raise ValueError(
+                    f'"{old}" is renamed to "{new}", which is renamed too. Name the final class.'
+                )
+
+    def shown(self, label: str) -> str | None:
+        """The class that a stored label counts towards, or None if it is retired."""
+        renamed = self.rename.get(label, label)
+        return None if {label, renamed} & set(map(str, self.retired)) else renamed
+
+
+class Limits(Section, frozen=True):
+    message_bytes: Positive = 8 << 20
+    nesting: Annotated[int, Meta(ge=4, le=200)] = 64
+    events_per_list: Positive = 100_000
+    features_per_event: Annotated[int, Meta(ge=1, le=1 << 24)] = 1_000_000
+    label_length: Positive = 256
+    classes: Annotated[int, Meta(ge=1, le=60_000)] = 10_000
+
+
+class Settings(Section, frozen=True):
+    """All that learning and scoring need to know."""
+
+    model: ModelConfig = msgspec.field(default_factory=ModelConfig)
+    labels: Labels = Labels()
+    limits: Limits = Limits()

@@ -1,0 +1,36 @@
+"""Every error that streamnb raises on purpose. Its type tells a worker's loop what to do."""
+
+
+class StreamnbError(Exception):
+    """Stop, and show the message as one line. Exit status 1."""
+
+
+class ConfigError(StreamnbError, ValueError):
+    """The call or the configuration is wrong. Exit status 2."""
+
+
+class EventError(StreamnbError, ValueError):
+    """An event was refused. A worker dead-letters it and goes on."""
+
+
+class FormatError(StreamnbError):
+    """Stored data is damaged, or was written by a newer release."""
+
+
+class NoModelError(StreamnbError):
+    """Nothing has been learned yet."""
+
+
+class UnavailableError(StreamnbError):
+    """A server or the disk cannot be used just now, and the last write may or may not have happened.
+
+    A running worker waits and tries again. The message names the address and the cause.
+    """
+
+
+class DeniedError(StreamnbError):
+    """A server refused the credentials or the operation. The message names the address and the cause."""
+
+
+class GapError(StreamnbError):
+    """The broker no longer holds messages that have yet to be counted."""

@@ -1,0 +1,1 @@
+"""The programs: trainer, merger, scorer and the command line."""
