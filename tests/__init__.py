@@ -1,0 +1,1 @@
+"""The test suite, and the local servers that it shares with the benchmarks."""
