@@ -28,7 +28,8 @@ TEST_PROPERTIES = {
     # A killed broker cannot rejoin until its last session has expired.
     "broker.heartbeat.interval.ms": 500,
     "broker.session.timeout.ms": 6000,
-    # Retention and compaction act while a test waits.
+    # Messages with old timestamps stay. Where a topic asks, retention and compaction act while a test waits.
+    "log.retention.ms": -1,
     "log.initial.task.delay.ms": 0,
     "log.retention.check.interval.ms": 1000,
     "log.cleaner.backoff.ms": 1000,
