@@ -1,0 +1,92 @@
+# One machine's worth of streamnb: Kafka, Redis and the three workers.
+#
+#   docker compose up --build --detach --scale trainer=3 --scale scorer=2
+#   docker compose run --rm -T trainer send - --to labeled < examples.jsonl
+#
+# From the host: STREAMNB_KAFKA=127.0.0.1:9092 STREAMNB_REDIS=redis://127.0.0.1:6379/0
+# Neither server asks for a password, so their ports are published on loopback only.
+name: streamnb
+
+x-worker: &worker
+  build: .
+  environment:
+    STREAMNB_KAFKA: kafka:19092
+    STREAMNB_REDIS: redis://redis:6379/0
+    STREAMNB_CONFIG: /etc/streamnb/streamnb.toml
+  volumes:
+    - ./config/streamnb.toml:/etc/streamnb/streamnb.toml:ro
+    - compiled:/var/cache/streamnb
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  init: true
+  restart: unless-stopped
+  stop_grace_period: 30s
+  depends_on:
+    kafka: { condition: service_healthy }
+    redis: { condition: service_healthy }
+
+services:
+  trainer:
+    <<: *worker
+    command: [trainer]
+
+  # One merger is active. Any others stand by.
+  merger:
+    <<: *worker
+    command: [merger]
+
+  scorer:
+    <<: *worker
+    command: [scorer]
+
+  kafka:
+    image: apache/kafka:4.1.0
+    # Setting any property discards the image's defaults, so this is the whole set.
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_LISTENERS: WORKERS://:19092,HOST://:9092,CONTROLLER://localhost:9093
+      KAFKA_ADVERTISED_LISTENERS: WORKERS://kafka:19092,HOST://127.0.0.1:9092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: WORKERS:PLAINTEXT,HOST:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: WORKERS
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+    ports: ["127.0.0.1:9092:9092"]
+    volumes: ["kafka:/var/lib/kafka/data"]
+    healthcheck:
+      test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server, "kafka:19092", --list]
+      interval: 15s
+      timeout: 15s
+      retries: 5
+      start_period: 60s
+    restart: unless-stopped
+    stop_grace_period: 30s
+
+  redis:
+    image: redis:7.4-alpine
+    command: [redis-server, /etc/redis/redis.conf, --protected-mode, "no"]
+    ports: ["127.0.0.1:6379:6379"]
+    volumes:
+      - ./config/redis.conf:/etc/redis/redis.conf:ro
+      - redis:/data
+    healthcheck:
+      # redis-cli exits 0 on an error reply too, such as the one given while data is loading.
+      test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
+      interval: 5s
+      timeout: 5s
+      retries: 5
+      start_period: 60s
+    restart: unless-stopped
+
+volumes:
+  compiled:
+  kafka:
+  redis:
