@@ -1,0 +1,51 @@
+"""What every reader yields, and the limits that they share."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+CHUNK_ROWS = 10_000
+ROW_CHARACTERS = 8 << 20
+TOO_LONG = f"the row is longer than the limit of {ROW_CHARACTERS:,} characters. Shorten or remove it."
+
+Event = dict[str, Any]
+Refusals = list[tuple[int, str]]
+
+
+class Chunk(Struct):
+    """Consecutive rows of one file."""
+
+    events: list[Event]
+    lines: Sequence[int]
+    """The line on which each event starts, or in Parquet its row, counted from 1."""
+    refused: Refusals = field(default_factory=list)
+    """The line and the reason for each row that could not be read."""
+    done_bytes: int = 0
+    total_bytes: int | None = None
+    header: list[str] | None = None
+    cells: list[list[str]] | None = None
+    """With `keep_columns`, each event's cells as they were written, in the order of `header`."""
+    warnings: list[str] = field(default_factory=list)
+    """Doubts about the whole file, each given once."""
+
+
+def quoted(text: str) -> str:
+    """Users' text as a message shows it: short, on one line and printable."""
+    short = text if len(text) <= 60 else text[:57] + "..."
+    return json.dumps(short, ensure_ascii=not short.isprintable())
+
+
+def listed(names: Iterable[str], most: int = 12) -> str:
+    shown = list(names)
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(map(quoted, shown[:most])) + rest
+
+
+def cell_of(value: Any) -> str:
+    """An event's value as a table's cell."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None else msgspec.json.encode(value).decode()
