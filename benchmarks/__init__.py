@@ -1,0 +1,1 @@
+"""What streamnb costs, beside what a user would write instead."""

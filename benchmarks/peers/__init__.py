@@ -1,0 +1,1 @@
+"""The programs that streamnb is compared with. Each runs as a process of its own."""

@@ -1,0 +1,81 @@
+"""The tuned confluent-kafka loop that every peer shares."""
+
+import argparse
+import gc
+import sys
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
+
+STALL_SECONDS = 60
+
+
+def start() -> argparse.Namespace:
+    """Set up a peer's process, and return its arguments."""
+    # A batch holds no cycles, and collecting while it is built would only slow the peer.
+    gc.disable()
+    parser = argparse.ArgumentParser()
+    parser.add_argument("task", choices=["learn", "score"])
+    parser.add_argument("--servers", required=True)
+    parser.add_argument("--source", required=True, help="the topic to read")
+    parser.add_argument("--sink", help="the topic for predictions")
+    parser.add_argument("--events", type=int, required=True)
+    parser.add_argument("--batch-events", type=int, default=10_000)
+    parser.add_argument("--model", help="the file that learning writes and scoring reads")
+    parser.add_argument("--classes", nargs="+")
+    return parser.parse_args()
+
+
+def batches(servers: str, topic: str, events: int, batch_events: int) -> Iterator[list[Message]]:
+    """The topic's first `events` messages. A batch is committed once the caller has finished with it."""
+    consumer = Consumer(
+        {
+            "bootstrap.servers": servers,
+            "group.id": uuid.uuid4().hex,
+            "auto.offset.reset": "earliest",
+            "enable.auto.commit": False,
+            # By default a full prefetch queue stops fetching for a whole second.
+            "fetch.queue.backoff.ms": 10,
+            "fetch.wait.max.ms": 100,
+        }
+    )
+    consumer.subscribe([topic])
+    deadline = time.monotonic() + STALL_SECONDS
+    try:
+        while events:
+            # Asking for more than is left would wait out the timeout.
+            if batch := consumer.consume(min(batch_events, events), timeout=5):
+                yield batch
+                consumer.commit(asynchronous=True)
+                events -= len(batch)
+                deadline = time.monotonic() + STALL_SECONDS
+            elif time.monotonic() > deadline:
+                sys.exit(f"{topic} is {events:,} messages short.")
+    finally:
+        consumer.close()
+
+
+class Publisher:
+    def __init__(self, servers: str, topic: str) -> None:
+        self._topic = topic
+        self._failures: list[KafkaError] = []
+        self._producer = Producer(
+            {
+                "bootstrap.servers": servers,
+                "enable.idempotence": True,
+                "queue.buffering.max.messages": 0,
+                # A Python call for each delivered message would cost as much as producing it.
+                "delivery.report.only.error": True,
+                "on_delivery": lambda error, _: self._failures.append(error),
+            }
+        )
+
+    def deliver(self, values: Iterable[bytes]) -> None:
+        """Return once the broker has acknowledged every value."""
+        produce, topic = self._producer.produce, self._topic
+        for value in values:
+            produce(topic, value)
+        if self._producer.flush(STALL_SECONDS) or self._failures:
+            raise KafkaException(self._failures[0] if self._failures else "delivery timed out")
