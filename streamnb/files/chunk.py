@@ -30,6 +30,16 @@ class Chunk(Struct):
     """With `keep_columns`, each event's cells as they were written, in the order of `header`."""
     warnings: list[str] = field(default_factory=list)
     """Doubts about the whole file, each given once."""
+    delimiter: str | None = None
+    """Set if the file is a table of text, whose cells have no types of their own."""
+
+    def refuse(self, reasons: dict[int, str]) -> None:
+        """Move the events at these places to `refused`."""
+        if reasons:
+            self.refused = sorted(self.refused + [(self.lines[at], why) for at, why in reasons.items()])
+            kept = [at for at in range(len(self.events)) if at not in reasons]
+            self.events, self.lines = [self.events[at] for at in kept], [self.lines[at] for at in kept]
+            self.cells = self.cells and [self.cells[at] for at in kept]
 
 
 def quoted(text: str) -> str:

@@ -105,7 +105,7 @@ def read_values(name: str, texts: Iterable[str]) -> Iterator[Chunk]:
     if len(rest) > ROW_CHARACTERS:
         raise StreamnbError(
             f"{name}, line {line}: this item is not JSON, or is past the limit of {ROW_CHARACTERS:,} "
-            "characters, so the rest cannot be read. The file must be an array of events, or one event a line."
+            "characters, so the rest cannot be read. Give an array of events, or one event a line."
         )
     if rest or in_array:
         raise StreamnbError(

@@ -9,9 +9,11 @@ from pathlib import PurePath
 from ..config.files import FileOptions, Format
 from ..config.model import ModelConfig
 from ..errors import ConfigError
-from . import json_events
+from . import json_events, parquet
 from .chunk import Chunk, Event, cell_of, listed
+from .libsvm import FEATURES, read_libsvm
 from .source import Source, line_blocks
+from .table import read_table
 from .wanted import Wanted
 
 _SUFFIXES: dict[str, Format] = {
@@ -70,6 +72,10 @@ def _chunks(source: Source, options: FileOptions, wanted: Wanted, keep_columns: 
             raise ConfigError(f"{source.name} is {what}.")
     named = options.format or _SUFFIXES.get(PurePath(source.name.lower().removesuffix(".gz")).suffix)
     blocks = chain([first], blocks)
+    if named == "parquet" or (not options.format and first.startswith(parquet.MAGIC + b"\x15")):
+        in_place = source.total_bytes is not None and not source.zipped
+        yield from parquet.read_parquet(source, None if in_place else blocks, options, wanted, keep_columns)
+        return
     if source.total_bytes is not None:
         source.check_encoding(options.encoding)
         blocks = source.blocks()
@@ -79,8 +85,15 @@ def _chunks(source: Source, options: FileOptions, wanted: Wanted, keep_columns: 
         start += more
     texts = chain([start], texts)
     form = options.format if options.format not in (None, "json") else _format(named, start[:100_000])
+    if form in ("csv", "tsv"):
+        yield from read_table(source.name, line_blocks(texts), options, wanted, form == "tsv", keep_columns)
+        return
 
     def parse(texts: Iterator[str]) -> Iterator[Chunk]:
+        if form == "libsvm":
+            counts = [key for key in wanted.fields if wanted.kinds[key] == "counts"]
+            features = counts[0] if len(counts) == 1 else FEATURES
+            return read_libsvm(line_blocks(texts), options.first_index, wanted.label or "label", features)
         if form == "json":
             return json_events.read_values(source.name, texts)
         return json_events.read_lines(line_blocks(texts))

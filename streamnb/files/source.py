@@ -40,6 +40,7 @@ class Source:
         self._is_pipe = not self.file.seekable() or self.file.isatty()
         self.total_bytes = self._size()
         self.done_bytes = 0
+        self.zipped = False
 
     def _size(self) -> int | None:
         try:
@@ -61,8 +62,9 @@ class Source:
         first = next(stored, b"")
         while len(first) < _MAGIC_BYTES and b"\n" not in first and (more := next(stored, b"")):
             first += more
+        self.zipped = first.startswith(b"\x1f\x8b")
         whole = chain([first], stored)
-        return self._unzipped(whole) if first.startswith(b"\x1f\x8b") else whole
+        return self._unzipped(whole) if self.zipped else whole
 
     def _stored_blocks(self) -> Iterator[bytes]:
         try:

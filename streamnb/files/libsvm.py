@@ -1,0 +1,66 @@
+"""LIBSVM: a label, then `index:value` pairs."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+
+from .cells import label_of
+from .chunk import TOO_LONG, Chunk, Event, quoted
+from .source import OVERLONG, Lines
+
+FEATURES = "features"
+
+_PAIRS = re.compile(r"(?:[0-9]{1,16}:[^\s:_]++\s*+)*+")
+
+
+def read_libsvm(
+    blocks: Iterable[Lines], first_index: int, label_key: str, features_key: str
+) -> Iterator[Chunk]:
+    for first, lines in blocks:
+        events, numbers, refused = [], [], []
+        for number, line in enumerate(lines, first):
+            if line is OVERLONG:
+                refused.append((number, TOO_LONG))
+            elif text := line.partition("#")[0].strip():
+                try:
+                    events.append(_event(text, first_index, label_key, features_key))
+                    numbers.append(number)
+                except ValueError as problem:
+                    refused.append((number, str(problem)))
+        yield Chunk(events, numbers, refused)
+
+
+def _event(text: str, first_index: int, label_key: str, features_key: str) -> Event:
+    event: Event = {}
+    label = text.split(None, 1)[0]
+    if ":" not in label:
+        event[label_key] = label_of(label.removeprefix("+"))
+        text = text[len(label) :].lstrip()
+    if text.startswith("qid:"):
+        text = "".join(text.split(None, 1)[1:])
+    parts = text.replace(":", " ").split()
+    try:
+        if not _PAIRS.fullmatch(text):
+            raise ValueError
+        indices = [index - first_index for index in map(int, parts[::2])]
+        values = list(map(float, parts[1::2]))
+        if not all(map(math.isfinite, values)):
+            raise ValueError
+    except ValueError:
+        wrong = next((pair for pair in text.split() if not _is_pair(pair)), text)
+        raise ValueError(
+            f"{quoted(wrong)} is not an index and a finite number. Write pairs such as 12:0.5."
+        ) from None
+    if -1 in indices:
+        raise ValueError(
+            "it has the index 0, but LIBSVM counts from 1. If this file counts from 0, pass --first-index 0."
+        )
+    event[features_key] = {"indices": indices, "values": values}
+    return event
+
+
+def _is_pair(pair: str) -> bool:
+    try:
+        return bool(_PAIRS.fullmatch(pair)) and math.isfinite(float(pair.partition(":")[2]))
+    except ValueError:
+        return False

@@ -1,0 +1,59 @@
+"""Numbers as people and spreadsheets write them."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+Mark = Literal[".", ","]
+
+_WORDS = ("na", "n/a", "n.a.", "nan", "-nan", "null", "none", "nil", "missing", "<na>", "#n/a", "#na")
+MISSING = frozenset(
+    [spelling for word in _WORDS for spelling in (word, word.upper(), word.title())]
+    + ["", "NaN", "\\N", "?", ".", "-", "--", "–", "—"]
+)
+
+_CURRENCY = r"(?:[$€£¥₹₽₩]|USD|EUR|GBP|CHF)"
+_DRESSED = re.compile(
+    rf"(?P<open>\()?(?P<sign>[-+−])?(?:{_CURRENCY}\s?)?(?P<inner_sign>[-−])?"
+    r"(?P<digits>[.,]?[0-9](?:[0-9.,\s'’]*[0-9.,])?)(?P<exponent>[eE][-+]?[0-9]+)?"
+    rf"\s?(?:(?P<percent>%)|{_CURRENCY})?(?(open)\))"
+)
+# Thousands in threes, or in twos before the last three as in India.
+_FORMS = {
+    mark: re.compile(
+        rf"([0-9]*|[1-9][0-9]{{0,2}}(?:[{other}\s'’][0-9]{{2,3}})*[{other}\s'’][0-9]{{3}})(?:[{mark}]([0-9]*))?"
+    )
+    for mark, other in ((".", ","), (",", "."))
+}
+_NOT_DIGIT = re.compile(r"\D")
+_LONGEST = 400
+
+
+def parse(text: str, mark: Mark) -> float | None:
+    """The finite number that a stripped cell spells with this decimal mark, or None."""
+    dressed = _DRESSED.fullmatch(text) if len(text) <= _LONGEST else None
+    if not dressed or not (form := _FORMS[mark].fullmatch(dressed["digits"])):
+        return None
+    signs = [sign for sign in (dressed["open"], dressed["sign"], dressed["inner_sign"]) if sign]
+    number = float(f"{_NOT_DIGIT.sub('', form[1])}.{form[2] or 0}{dressed['exponent'] or ''}")
+    if len(signs) > 1 or not math.isfinite(number):
+        return None
+    number = number / 100 if dressed["percent"] else number
+    return -number if signs and signs != ["+"] else number
+
+
+def evidence(cells: Iterable[str]) -> tuple[Mark | None, str | None]:
+    """The decimal mark that most of the telling cells use, and one cell that reads both ways, like 1,234."""
+    points = commas = 0
+    doubtful = None
+    for cell in dict.fromkeys(cells):
+        if "." in cell or "," in cell:
+            by_point, by_comma = parse(cell.strip(), "."), parse(cell.strip(), ",")
+            points += by_comma is None and by_point is not None
+            commas += by_point is None and by_comma is not None
+            if by_point is not None and by_comma is not None:
+                doubtful = doubtful or cell.strip()
+            if points + commas == 50:
+                break
+    return (None if points + commas == 0 else "." if points >= commas else ","), doubtful

@@ -1,0 +1,200 @@
+"""Lines of delimited text to rows of cells, such that a stray quote costs one row and no more."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from ..errors import ConfigError
+from .chunk import ROW_CHARACTERS, TOO_LONG, Refusals, quoted
+from .source import OVERLONG, Lines
+
+if TYPE_CHECKING:
+    from _csv import Reader
+
+QUOTES = {"double": '"', "single": "'", "none": None}
+_DIGITS = re.compile(r"\d+")
+
+Rows = list[list[str]]
+Records = tuple[Rows, Sequence[int], Refusals]
+"""Rows, the line on which each starts, and the lines that gave none."""
+
+
+class _Unfinished(Exception):
+    """The lines ended inside a quoted cell."""
+
+
+def split(lines: Iterable[str], delimiter: str, quote: str | None, strict: bool = True) -> "Reader":
+    if csv.field_size_limit() < ROW_CHARACTERS:
+        csv.field_size_limit(ROW_CHARACTERS)
+    return csv.reader(
+        lines,
+        delimiter=delimiter,
+        quotechar=quote,
+        quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=strict,
+    )
+
+
+class Splitter:
+    """Splits one table, whose header has `widest` cells, with the last name in cell `width`."""
+
+    def __init__(self, name: str, delimiter: str, quote: str | None, width: int, widest: int) -> None:
+        self._name = name
+        self._delimiter = delimiter
+        self._quote = quote
+        self._width = width
+        self._widest = widest
+        self._sample: Rows = []
+        self._spare_lines = 1_000_000
+        self._padding = re.compile(f"(?<={quote}) +(?={re.escape(delimiter)}|$)")
+
+    def records(self, blocks: Iterable[Lines]) -> Iterator[Records]:
+        held: list[str] = []
+        after = 1
+        for first, lines in blocks:
+            self._spare_lines += 20 * len(lines)
+            after = first + len(lines)
+            if not held and (rows := self._line_by_line(lines)) is not None:
+                if len(self._sample) < 500:
+                    self._sample += rows[:500]
+                yield rows, range(first, after), []
+            else:
+                records, held = self._carefully(held + lines, first - len(held), final=False)
+                yield records
+        if held:
+            yield self._carefully(held, after - len(held), final=True)[0]
+
+    def _line_by_line(self, lines: list[str]) -> Rows | None:
+        """The usual block, where each line is one well-formed row. Only lines with a quote need a parser."""
+        delimiter, quote = self._delimiter, self._quote
+        if OVERLONG in lines:
+            return None
+        if delimiter == " ":
+            quote, lines = "", [line.strip() for line in lines]
+        elif quote is None:
+            return [line.split(delimiter) for line in lines]
+        hard = [line for line in lines if quote in line]
+        try:
+            parsed: Rows = list(split(hard, delimiter, self._quote))
+        except csv.Error:
+            return None
+        if len(parsed) < len(hard):
+            return None
+        take = iter(parsed).__next__
+        return [take() if quote in line else line.split(delimiter) for line in lines]
+
+    def _carefully(self, lines: list[str], first: int, final: bool) -> tuple[Records, list[str]]:
+        """Also gives the last lines, if they begin a row that the next block may finish."""
+        if len(self._sample) < 500:
+            plain = (line for line in lines if not self._quote or line.count(self._quote) % 2 == 0)
+            self._sample += split(islice(plain, 500), self._delimiter, self._quote, strict=False)
+        rows: Rows = []
+        numbers: list[int] = []
+        refused: Refusals = []
+        at = 0
+        try:
+            while at < len(lines):
+                for row, end in self._sound_rows(lines, at, final):
+                    rows.append(row)
+                    numbers.append(first + at)
+                    at = end
+                if at < len(lines):
+                    mended, end = self._mend(lines, at, final)
+                    if isinstance(mended, str):
+                        refused.append((first + at, mended))
+                    else:
+                        rows.append(mended)
+                        numbers.append(first + at)
+                    at = end
+        except _Unfinished:
+            if sum(map(len, lines[at:])) + len(lines) - at > ROW_CHARACTERS:
+                (more, at_lines, worse), _ = self._carefully(lines[at : at + 1], first + at, final=True)
+                rest, held = self._carefully(lines[at + 1 :], first + at + 1, final)
+                return (
+                    rows + more + rest[0],
+                    [*numbers, *at_lines, *rest[1]],
+                    refused + worse + rest[2],
+                ), held
+        return (rows, numbers, refused), lines[at:]
+
+    def _sound_rows(
+        self, lines: list[str], at: int, final: bool, unpad: bool = False
+    ) -> Iterator[tuple[list[str], int]]:
+        """Each row from `at` with the place after it, up to the first that is not well formed."""
+
+        def feed() -> Iterator[str]:
+            for place in range(start, len(lines)):
+                if (line := lines[place]) is OVERLONG:
+                    return
+                yield (self._padding.sub("", line) if unpad else line) + "\n"
+            if at < len(lines) and not final:
+                raise _Unfinished
+
+        start = at
+        reader = split(feed(), self._delimiter, self._quote)
+        try:
+            for row in reader:
+                end = start + reader.line_num
+                if end > at + 1 and self._swallows_rows(row, lines[at:end]):
+                    break
+                at = end
+                yield row, end
+        except csv.Error:
+            pass
+        self._spare_lines -= start + reader.line_num - at
+        if self._spare_lines < 0:
+            raise ConfigError(
+                f"{self._name} has unbalanced quotes all through. If they are only text, pass --quote none."
+            )
+
+    def _mend(self, lines: list[str], at: int, final: bool) -> tuple[list[str] | str, int]:
+        """The row at a line that is not well formed, or the reason for refusing that line."""
+        line = lines[at]
+        if line is OVERLONG:
+            return TOO_LONG, at + 1
+        for unpadded in self._sound_rows(lines, at, final, unpad=True):
+            return unpadded
+        # Tab-separated files seldom quote at all. Elsewhere an open quote may be half of a longer cell.
+        cells = line.split(self._delimiter)
+        balanced = all(cell.count(self._quote or '"') % 2 == 0 for cell in cells)
+        if self._delimiter == "\t" or (balanced and self._fits(cells)):
+            return cells, at + 1
+        return (
+            f"a quote is not closed, or not doubled inside a quoted cell: {quoted(line)}. "
+            "Mend it, or pass --quote none if quotes in this file are only text."
+        ), at + 1
+
+    def _fits(self, cells: list[str]) -> bool:
+        return len(cells) >= self._width and not any(map(str.strip, cells[self._width :]))
+
+    def _swallows_rows(self, row: list[str], lines: list[str]) -> bool:
+        """Whether a row over several lines is really several rows, joined by two stray quotes.
+
+        It is if every line could be a row, and in some column holds what other rows hold there.
+        """
+        if len(row) < self._width:
+            return True
+        apart = [line.split(self._delimiter) for line in lines if line.strip()]
+        if self._width < 2 or len(apart) < 2 or any(len(cells) < self._width for cells in apart):
+            return False
+        if "".join(row[self._widest :]).strip():
+            return True
+        for place, shapes in enumerate(self._shapes):
+            # A cell with the delimiter in it moves the later ones, so count from either end.
+            for column in (place, place - self._width):
+                if all(_shape(cells[column]) in shapes for cells in apart):
+                    return True
+        return False
+
+    @cached_property
+    def _shapes(self) -> list[set[str]]:
+        rows = [row for row in self._sample if self._fits(row)]
+        return [{_shape(row[place]) for row in rows} - {""} for place in range(self._width)]
+
+
+def _shape(cell: str) -> str:
+    return _DIGITS.sub("0", cell.strip())

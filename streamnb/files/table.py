@@ -1,0 +1,124 @@
+"""CSV and TSV."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, compress, repeat
+from typing import Any
+
+from ..config.files import FileOptions
+from .cells import Converter
+from .chunk import Chunk, Event, Refusals, quoted
+from .layout import NO_HEADER, SAMPLE_LINES, Layout, find_layout
+from .records import QUOTES, Records, Rows, Splitter
+from .source import Lines
+from .wanted import Wanted
+
+
+def read_table(
+    name: str, blocks: Iterator[Lines], options: FileOptions, wanted: Wanted, tabs: bool, keep_columns: bool
+) -> Iterator[Chunk]:
+    """`tabs` says that the file's name suggests them."""
+    first, lines = options.skip + 1, list[str]()
+    names = [key.casefold() for key in wanted.kinds]
+    for number, block in blocks:
+        lines += block[max(first - number, 0) :]
+        if not any(map(str.strip, lines)):
+            first, lines = first + len(lines), []
+        # A slow pipe's first rows are not held back for a full sample once the header may be among them.
+        elif (
+            len(lines) >= SAMPLE_LINES
+            or options.columns
+            or any(key in line.casefold() for line in lines[:-1] for key in names)
+        ):
+            break
+    blank = next((at for at, line in enumerate(lines) if line.strip()), 0)
+    layout = find_layout(name, lines[blank : blank + SAMPLE_LINES], first + blank - 1, options, wanted, tabs)
+    if layout is None:
+        return
+    table = _Table(name, layout, options, wanted, keep_columns)
+    body = blank + layout.body
+    splitter = Splitter(name, layout.delimiter, QUOTES[options.quote], layout.width, len(layout.header))
+    yield from map(table.chunk, splitter.records(chain([(first + body, lines[body:])], blocks)))
+
+
+def events_of(keys: Sequence[str], columns: Sequence[Sequence[Any]]) -> list[Event]:
+    # Literals are several times as fast as dict(zip()), which shows in narrow tables.
+    match keys:
+        case [a]:
+            return [{a: x} for x in columns[0]]
+        case [a, b]:
+            return [{a: x, b: y} for x, y in zip(*columns, strict=True)]
+        case [a, b, c]:
+            return [{a: x, b: y, c: z} for x, y, z in zip(*columns, strict=True)]
+    return list(map(dict, map(zip, repeat(keys), zip(*columns, strict=True))))
+
+
+class _Table:
+    def __init__(
+        self, name: str, layout: Layout, options: FileOptions, wanted: Wanted, keep_columns: bool
+    ) -> None:
+        self._layout = layout
+        self._width = layout.width
+        self._header = layout.header[: self._width]
+        self._keep_columns = keep_columns
+        self._places = wanted.places(name, self._header)
+        self._warnings = wanted.check(name, self._header, self._places, NO_HEADER)
+        self._converter = Converter(name, wanted.kinds, options, layout.delimiter)
+        last = [key for key, place in self._places.items() if place == self._width - 1]
+        ends_in_text = any(wanted.kinds.get(key, "text") == "text" for key in last)
+        # A spreadsheet that split a text at its commas saved the pieces in unnamed columns.
+        self._spill_width = len(layout.header) if ends_in_text else 0
+        self._whole_lines = ends_in_text and self._width == 1
+
+    def chunk(self, records: Records) -> Chunk:
+        rows, lines, refused = records
+        width = self._width
+        if set(map(len, rows)) - {width}:
+            rows, lines = self._evened(rows, lines, refused)
+        flat = list(chain.from_iterable(rows))
+        # Blank rows, and the headers of files that were joined, show in the first column.
+        if not {"", self._header[0].strip(), "\ufeff" + self._header[0]}.isdisjoint(
+            map(str.strip, flat[::width])
+        ):
+            kept = list(map(self._is_data, rows))
+            rows, lines = list(compress(rows, kept)), list(compress(lines, kept))
+            flat = list(chain.from_iterable(rows))
+        columns = {key: flat[place::width] for key, place in self._places.items()}
+        values, bad = self._converter.convert(columns, lines.__getitem__)
+        events = events_of(list(columns), values) if columns else [{} for _ in rows]
+        warnings, self._warnings = self._warnings, []
+        chunk = Chunk(events, lines, sorted(refused), warnings=warnings, delimiter=self._layout.delimiter)
+        if self._keep_columns:
+            chunk.header, chunk.cells = self._header, rows
+        chunk.refuse(bad)
+        return chunk
+
+    def _is_data(self, row: list[str]) -> bool:
+        if not "".join(row).strip():
+            return False
+        if self._width == 1 or row[-1].strip() != self._header[-1].strip():
+            return True
+        return [cell.strip().lstrip("\ufeff") for cell in row] != [name.strip() for name in self._header]
+
+    def _evened(self, rows: Rows, lines: Sequence[int], refused: Refusals) -> tuple[Rows, list[int]]:
+        """The rows that have the header's width, or can be given it without a guess."""
+        width, delimiter = self._width, self._layout.delimiter
+        even, numbers = [], []
+        for row, line in zip(rows, lines, strict=True):
+            if len(row) > width and not "".join(row[width:]).strip():
+                del row[width:]
+            elif len(row) > width and (self._whole_lines or len(row) <= self._spill_width):
+                row[width - 1 :] = [delimiter.join(row[width - 1 :]).rstrip(delimiter)]
+            if len(row) == width:
+                even.append(row)
+                numbers.append(line)
+            elif "".join(row).strip():
+                remedy = (
+                    f"Put quotes around a cell with {quoted(delimiter)} in it."
+                    if len(row) > width
+                    else "Give every column a cell, and put quotes around one with a line break in it."
+                )
+                cells = "1 cell" if len(row) == 1 else f"{len(row)} cells"
+                refused.append(
+                    (line, f"{quoted(delimiter.join(row))} has {cells} for {width} columns. {remedy}")
+                )
+        return even, numbers
