@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import GapError
+from ..errors import GapError, UnavailableError
 
 Headers = Sequence[tuple[str, bytes | None]]
 Offsets = dict[int, int]
@@ -51,6 +51,14 @@ class OutOfRangeError(GapError):
     """A partition does not hold the offset to be read next. The consumer is silent until `seek`."""
 
 
+class MissingTopicError(UnavailableError):
+    """A consumer or a send named a topic or partition that does not exist, perhaps only for the moment."""
+
+    def __init__(self, address: str, topic: str, partition: int | None = None) -> None:
+        missing = "topic" if partition is None else f"partition {partition} in topic"
+        super().__init__(f"{address} has no {missing} {topic}")
+
+
 class Batch(Protocol):
     """Messages in offset order within each partition. A column costs nothing until it is asked for."""
 
@@ -62,6 +70,7 @@ class Batch(Protocol):
         """The position in every assigned partition after this batch, which may be empty.
 
         It passes transaction markers, aborted messages and compacted gaps, and never an undelivered message.
+        It is empty from the start of a rebalance until the `seek` that follows Reassigned.
         """
 
     def partitions(self) -> NDArray[np.int64]: ...
@@ -94,7 +103,10 @@ class Consumer(Protocol):
         """Deliver nothing until the next `seek`. Polling still keeps the consumer in its group."""
 
     def commit(self, next_offsets: Mapping[int, int]) -> None:
-        """Record the group's offsets without waiting. A commit lost to a rebalance or an outage is no error."""
+        """Record the group's offsets without waiting, by the next `poll` or so.
+
+        A commit lost to a rebalance or an outage is no error.
+        """
 
     def close(self) -> None:
         """Finish the last commit and leave the group, so that its partitions move at once."""

@@ -1,0 +1,93 @@
+"""How every broker sizes messages, cuts them into pieces and spreads them over partitions."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from operator import length_hint
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .protocol import Headers
+
+MAX_MESSAGE_BYTES = 8 << 20
+MAX_BATCH_BYTES = 16 << 20
+_FRAMING_BYTES = 16
+_SHORTEST_RUN = 64
+
+Indices = NDArray[np.int64]
+
+
+def lengths(column: Sequence[bytes | None]) -> NDArray[np.int64]:
+    # Unlike len, length_hint takes None.
+    return np.fromiter(map(length_hint, column), np.int64, len(column))
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    """Messages to send, by column. A column that holds nothing is None."""
+
+    values: Sequence[bytes | None]
+    keys: Sequence[bytes | None] | None
+    headers: Sequence[Headers | None] | None
+
+    @classmethod
+    def of(
+        cls,
+        values: Sequence[bytes | None],
+        keys: Sequence[bytes | None] | None,
+        headers: Sequence[Headers | None] | None,
+    ) -> "Outgoing":
+        if any(column is not None and len(column) != len(values) for column in (keys, headers)):
+            raise ValueError("keys and headers must be as long as values")
+        return cls(
+            values,
+            keys if keys and keys.count(None) < len(keys) else None,
+            headers if headers and any(headers) else None,
+        )
+
+    def sizes(self) -> NDArray[np.int64]:
+        sizes = lengths(self.values)
+        if self.keys:
+            sizes += lengths(self.keys)
+        if self.headers:
+            sizes += [sum(len(k) + length_hint(v) for k, v in h) if h else 0 for h in self.headers]
+        return sizes
+
+    def take(self, indices: Indices) -> "Outgoing":
+        """The messages at some ascending indices, at least one."""
+        values, keys, headers = self.values, self.keys, self.headers
+        if indices[-1] - indices[0] + 1 == len(indices):
+            run = slice(indices[0], indices[-1] + 1)
+            return Outgoing(values[run], keys and keys[run], headers and headers[run])
+        picks = indices.tolist()
+        return Outgoing(
+            [values[i] for i in picks],
+            keys and [keys[i] for i in picks],
+            headers and [headers[i] for i in picks],
+        )
+
+
+def pieces(indices: Indices, sizes: NDArray[np.int64], budget_bytes: int) -> Iterator[Indices]:
+    """Cut `indices` into runs that each fit the budget, or else hold a single message."""
+    ends = np.cumsum(sizes[indices] + _FRAMING_BYTES)
+    start = 0
+    while start < len(indices):
+        used = ends[start - 1] if start else 0
+        stop = max(start + 1, int(ends.searchsorted(used + budget_bytes, "right")))
+        yield indices[start:stop]
+        start = stop
+
+
+class Rotation:
+    """Deals messages without a key to the partitions in runs, which cost far less than single messages."""
+
+    def __init__(self) -> None:
+        self._turns: dict[str, int] = {}
+
+    def deal(self, topic: str, count: int, partitions: int) -> Iterator[tuple[int, slice]]:
+        turn = self._turns.get(topic) or random.randrange(partitions)
+        length = max(_SHORTEST_RUN, -(-count // partitions))
+        for start in range(0, count, length):
+            self._turns[topic] = turn = turn + 1
+            yield turn % partitions, slice(start, start + length)

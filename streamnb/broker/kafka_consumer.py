@@ -1,0 +1,211 @@
+"""Positions, rebalances and batches on Kafka, whichever client is underneath."""
+
+import time
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .batching import MAX_BATCH_BYTES, lengths
+from .kafka_broker import REFRESH_S, KafkaBroker
+from .protocol import Batch, Headers, Message, Offsets, OutOfRangeError, Reassigned
+
+_COMMIT_EVERY_S = 0.05
+
+
+class Columns(NamedTuple):
+    """How to read a client's records. Those that take one record run in C, so mapping them is cheap."""
+
+    value: Callable[[Any], bytes | None]
+    key: Callable[[Any], bytes | None]
+    partition: Callable[[Any], Any]
+    offset: Callable[[Any], Any]
+    timestamp_ms: Callable[[Any], int]
+    all_headers: Callable[[list[Any]], list[Headers | None]]
+
+
+class Run(NamedTuple):
+    """Consecutive records of one partition, perhaps none, and the position after them."""
+
+    partition: int
+    records: list[Any]
+    next_offset: int
+
+
+@dataclass
+class KafkaBatch:
+    values: list[bytes | None]
+    next_offsets: Offsets
+    records: list[Any]
+    columns: Columns
+
+    def partitions(self) -> NDArray[np.int64]:
+        return self._numbers(self.columns.partition)
+
+    def offsets(self) -> NDArray[np.int64]:
+        return self._numbers(self.columns.offset)
+
+    def timestamps_ms(self) -> NDArray[np.int64]:
+        return self._numbers(self.columns.timestamp_ms)
+
+    def keys(self) -> list[bytes | None]:
+        return list(map(self.columns.key, self.records))
+
+    def headers(self) -> list[Headers | None]:
+        return self.columns.all_headers(self.records)
+
+    def message(self, index: int) -> Message:
+        record, read = self.records[index], self.columns
+        place = read.partition(record), read.offset(record), read.timestamp_ms(record)
+        return Message(*place, read.key(record), self.values[index], read.all_headers([record])[0] or [])
+
+    def _numbers(self, read: Callable[[Any], int]) -> NDArray[np.int64]:
+        return np.fromiter(map(read, self.records), np.int64, len(self.records))
+
+
+class KafkaConsumer(ABC):
+    """Positions move only as records are handed out, so they cannot pass one that was not."""
+
+    columns: Columns
+
+    def __init__(self, broker: KafkaBroker, topic: str, group: str | None) -> None:
+        self._broker = broker
+        self._topic = topic
+        self._group = group
+        self._doing = f"read topic {topic}" + (f" in group {group}" if group else "")
+        self._assigned: list[int] | None = None
+        self._announced = True
+        self._positions: Offsets = {}
+        self._reading = False
+        self._fetched: deque[Run] = deque()
+        self._uncommitted: Offsets = {}
+        self._commit_at = 0.0
+        self._refresh_at = 0.0
+        self._closed = False
+        # The clients would retry a missing topic or a refused login in silence.
+        broker.layout(topic)
+
+    @abstractmethod
+    def _fetch(self, max_messages: int, wait_s: float) -> None:
+        """Poll the client and add to `_fetched`. Rebalances call `_on_revoke` and `_on_assign` meanwhile."""
+
+    @abstractmethod
+    def _read_from(self, next_offsets: Offsets) -> None:
+        """Fetch these assigned partitions from these offsets, and no others."""
+
+    @abstractmethod
+    def _commit(self, next_offsets: Offsets) -> None:
+        """Neither waits nor raises."""
+
+    @abstractmethod
+    def _close(self) -> None: ...
+
+    def poll(self, max_messages: int, wait_s: float) -> Batch:
+        self._send_commit()
+        if self._group is None:
+            self._take_every_partition()
+        deadline = time.monotonic() + wait_s
+        while True:
+            if self._announced and not self._fetched:
+                self._fetch(max_messages, wait_s)
+            if not self._announced:
+                self._announced = True
+                raise Reassigned(self._assigned or [])
+            batch = self._hand_out(max_messages)
+            wait_s = deadline - time.monotonic()
+            if batch.values or wait_s < 0.001:
+                return batch
+
+    def seek(self, next_offsets: Mapping[int, int]) -> None:
+        if self._assigned is not None and self._announced:
+            self._positions = {partition: int(next_offsets[partition]) for partition in self._assigned}
+            self._fetched.clear()
+            self._reading = True
+            self._read_from(dict(self._positions))
+
+    def pause(self) -> None:
+        self._fetched.clear()
+        if self._reading:
+            self._reading = False
+            self._read_from({})
+
+    def commit(self, next_offsets: Mapping[int, int]) -> None:
+        if self._group is not None:
+            assigned = self._assigned or []
+            self._uncommitted |= {p: int(next_offsets[p]) for p in assigned if p in next_offsets}
+            self._send_commit()
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._send_commit(now=True)
+            self._close()
+
+    def _send_commit(self, now: bool = False) -> None:
+        """A busy worker makes hundreds of small batches a second, so their commits are merged."""
+        if self._uncommitted and (now or time.monotonic() >= self._commit_at):
+            next_offsets, self._uncommitted = self._uncommitted, {}
+            self._commit_at = time.monotonic() + _COMMIT_EVERY_S
+            self._commit(next_offsets)
+
+    def _on_revoke(self) -> None:
+        self._send_commit(now=True)
+        self._assigned, self._positions, self._announced, self._reading = None, {}, True, False
+        self._fetched.clear()
+
+    def _on_assign(self, partitions: Iterable[int]) -> None:
+        self._on_revoke()
+        self._assigned, self._announced = sorted(partitions), False
+
+    def _out_of_range(self, partition: int) -> OutOfRangeError:
+        self.pause()
+        return OutOfRangeError(
+            f"{self._broker.address}: partition {partition} of topic {self._topic} "
+            f"does not hold offset {self._positions.get(partition)}"
+        )
+
+    def _take_every_partition(self) -> None:
+        if time.monotonic() >= self._refresh_at:
+            partitions = list(range(self._broker.layout(self._topic).partitions))
+            self._refresh_at = time.monotonic() + REFRESH_S
+            if partitions != self._assigned:
+                self.pause()
+                self._on_assign(partitions)
+
+    def _hand_out(self, max_messages: int) -> KafkaBatch:
+        read = self.columns
+        records: list[Any] = []
+        values: list[bytes | None] = []
+        room_bytes = MAX_BATCH_BYTES
+        while self._fetched:
+            partition, run, next_offset = self._fetched.popleft()
+            position = self._positions.get(partition)
+            if position is None or not self._reading or next_offset <= position:
+                continue
+            if run and read.offset(run[0]) < position:
+                run = run[bisect_left(run, position, key=read.offset) :]
+            run_values = list(map(read.value, run))
+            room_bytes -= sum(map(len, filter(None, run_values)))
+            count = min(len(run), max_messages - len(values))
+            if room_bytes < 0:
+                ends = np.cumsum(lengths(run_values))
+                count = min(
+                    count,
+                    max(int(ends.searchsorted(ends[-1] + room_bytes, "right")), not values) if run else 0,
+                )
+            if count < len(run):
+                self._fetched.appendleft(Run(partition, run[count:], next_offset))
+                if count:
+                    self._positions[partition] = read.offset(run[count - 1]) + 1
+                records += run[:count]
+                values += run_values[:count]
+                break
+            records += run
+            values += run_values
+            self._positions[partition] = next_offset
+        return KafkaBatch(values, dict(self._positions), records, read)
