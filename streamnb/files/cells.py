@@ -9,7 +9,7 @@ import msgspec
 from ..config.files import FileOptions
 from ..errors import ConfigError
 from . import json_events, numbers
-from .chunk import quoted
+from .chunk import argument, quoted
 from .wanted import Kind
 
 Columns = dict[str, list[str]]
@@ -96,7 +96,7 @@ class Converter:
             return self._counts(cell)
         if numbers.parse(cell, "," if mark == "." else ".") is not None:
             raise ValueError(f'but the decimal mark here is "{mark}". Mend the cell, or pass --decimal.')
-        raise ValueError(f"not a number. If that means missing, pass --na {quoted(cell)}.")
+        raise ValueError(f"not a number. If that means missing, pass --na {argument(cell)}.")
 
     def _counts(self, cell: str) -> Any:
         try:

@@ -1,6 +1,6 @@
 """What every reader yields, and the limits that they share."""
 
-import json
+import shlex
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -45,7 +45,12 @@ class Chunk(Struct):
 def quoted(text: str) -> str:
     """Users' text as a message shows it: short, on one line and printable."""
     short = text if len(text) <= 60 else text[:57] + "..."
-    return json.dumps(short, ensure_ascii=not short.isprintable())
+    return '"' + "".join(char if char.isprintable() else ascii(char)[1:-1] for char in short) + '"'
+
+
+def argument(text: str) -> str:
+    """Users' text as a message suggests typing it in a shell."""
+    return shlex.quote(quoted(text)[1:-1])
 
 
 def listed(names: Iterable[str], most: int = 12) -> str:

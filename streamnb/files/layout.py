@@ -73,8 +73,8 @@ class _Reading:
 def find_layout(
     name: str, lines: list[str], above: int, options: FileOptions, wanted: Wanted, tabs: bool
 ) -> Layout | None:
-    """`lines` are the first of the file, less the `above` that were skipped. None if there is nothing in them."""
-    if next((line for line in lines if line.strip()), "") is OVERLONG:
+    """`lines` are the first of the file, less `above` skipped ones. None if they hold nothing."""
+    if next((line for line in lines if line.strip()), "") == OVERLONG:
         raise ConfigError(
             f"{name} starts with a line of more than {ROW_CHARACTERS:,} characters. "
             "If it is not a table, pass --format."

@@ -19,7 +19,7 @@ def read_libsvm(
     for first, lines in blocks:
         events, numbers, refused = [], [], []
         for number, line in enumerate(lines, first):
-            if line is OVERLONG:
+            if line == OVERLONG:
                 refused.append((number, TOO_LONG))
             elif text := line.partition("#")[0].strip():
                 try:

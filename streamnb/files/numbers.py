@@ -17,7 +17,7 @@ _CURRENCY = r"(?:[$€£¥₹₽₩]|USD|EUR|GBP|CHF)"
 _DRESSED = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+−])?(?:{_CURRENCY}\s?)?(?P<inner_sign>[-−])?"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,\s'’]*[0-9.,])?)(?P<exponent>[eE][-+]?[0-9]+)?"
-    rf"\s?(?:(?P<percent>%)|{_CURRENCY})?(?(open)\))"
+    rf"(?P<last_sign>-)?\s?(?:(?P<percent>%)|{_CURRENCY})?(?(open)\))"
 )
 # Thousands in threes, or in twos before the last three as in India.
 _FORMS = {
@@ -27,15 +27,16 @@ _FORMS = {
     for mark, other in ((".", ","), (",", "."))
 }
 _NOT_DIGIT = re.compile(r"\D")
+_NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
 _LONGEST = 400
 
 
 def parse(text: str, mark: Mark) -> float | None:
     """The finite number that a stripped cell spells with this decimal mark, or None."""
-    dressed = _DRESSED.fullmatch(text) if len(text) <= _LONGEST else None
+    dressed = _DRESSED.fullmatch(text.translate(_NARROW)) if len(text) <= _LONGEST else None
     if not dressed or not (form := _FORMS[mark].fullmatch(dressed["digits"])):
         return None
-    signs = [sign for sign in (dressed["open"], dressed["sign"], dressed["inner_sign"]) if sign]
+    signs = [sign for sign in dressed.group("open", "sign", "inner_sign", "last_sign") if sign]
     number = float(f"{_NOT_DIGIT.sub('', form[1])}.{form[2] or 0}{dressed['exponent'] or ''}")
     if len(signs) > 1 or not math.isfinite(number):
         return None

@@ -110,7 +110,8 @@ def _format(named: Format | None, start: str) -> Format:
     if named in ("json", "jsonl") or (named is None and _JSON_START.match(start)):
         if named == "jsonl" and re.match(r"\s*\[[^\n]*\] *\n", start):
             return "jsonl"
-        return "json" if _JSON_OVER_LINES.match(start) else "jsonl"
+        is_one_document = named == "json" and not start.lstrip().startswith("{")
+        return "json" if is_one_document or _JSON_OVER_LINES.match(start) else "jsonl"
     return named or ("libsvm" if _LIBSVM_START.match(start) else "csv")
 
 

@@ -3,9 +3,10 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
-from itertools import islice
-from typing import TYPE_CHECKING
+from itertools import chain, islice
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import ConfigError
 from .chunk import ROW_CHARACTERS, TOO_LONG, Refusals, quoted
@@ -15,11 +16,19 @@ if TYPE_CHECKING:
     from _csv import Reader
 
 QUOTES = {"double": '"', "single": "'", "none": None}
+_SAMPLE_ROWS = 500
 _DIGITS = re.compile(r"\d+")
 
 Rows = list[list[str]]
 Records = tuple[Rows, Sequence[int], Refusals]
 """Rows, the line on which each starts, and the lines that gave none."""
+
+
+class Even(NamedTuple):
+    """Rows of the header's width, end to end: a list for each would cost more than splitting them does."""
+
+    cells: list[str]
+    lines: Sequence[int]
 
 
 class _Unfinished(Exception):
@@ -52,46 +61,53 @@ class Splitter:
         self._spare_lines = 1_000_000
         self._padding = re.compile(f"(?<={quote}) +(?={re.escape(delimiter)}|$)")
 
-    def records(self, blocks: Iterable[Lines]) -> Iterator[Records]:
+    def records(self, blocks: Iterable[Lines]) -> Iterator[Even | Records]:
         held: list[str] = []
         after = 1
         for first, lines in blocks:
             self._spare_lines += 20 * len(lines)
             after = first + len(lines)
-            if not held and (rows := self._line_by_line(lines)) is not None:
-                if len(self._sample) < 500:
-                    self._sample += rows[:500]
-                yield rows, range(first, after), []
+            if len(self._sample) < _SAMPLE_ROWS:
+                with suppress(csv.Error):
+                    rows = split(held + lines, self._delimiter, self._quote, strict=False)
+                    self._sample.extend(islice(rows, _SAMPLE_ROWS))
+            if not held and (cells := self._even_cells(lines)) is not None:
+                yield Even(cells, range(first, after))
             else:
                 records, held = self._carefully(held + lines, first - len(held), final=False)
                 yield records
         if held:
             yield self._carefully(held, after - len(held), final=True)[0]
 
-    def _line_by_line(self, lines: list[str]) -> Rows | None:
+    def _even_cells(self, lines: list[str]) -> list[str] | None:
         """The usual block, where each line is one well-formed row. Only lines with a quote need a parser."""
-        delimiter, quote = self._delimiter, self._quote
-        if OVERLONG in lines:
+        delimiter, quote, width = self._delimiter, self._quote, self._width
+        if delimiter == " " or width != self._widest or OVERLONG in lines:
             return None
-        if delimiter == " ":
-            quote, lines = "", [line.strip() for line in lines]
-        elif quote is None:
-            return [line.split(delimiter) for line in lines]
-        hard = [line for line in lines if quote in line]
+        hard = [at for at, line in enumerate(lines) if quote in line] if quote else []
         try:
-            parsed: Rows = list(split(hard, delimiter, self._quote))
+            parsed = list(split(map(lines.__getitem__, hard), delimiter, quote))
         except csv.Error:
             return None
-        if len(parsed) < len(hard):
+        if len(parsed) < len(hard) or set(map(len, parsed)) - {width}:
             return None
-        take = iter(parsed).__next__
-        return [take() if quote in line else line.split(delimiter) for line in lines]
+        if len(hard) == len(lines):
+            return list(chain.from_iterable(parsed))
+        easy, blank = lines.copy(), delimiter * (width - 1)
+        for at in hard:
+            easy[at] = blank
+        # A line feed between the rows comes out as a cell, and shows whether each had the right width.
+        cells = f"{delimiter}\n{delimiter}".join(easy).split(delimiter)
+        ends = slice(width, None, width + 1)
+        if len(cells) + 1 != len(lines) * (width + 1) or cells[ends].count("\n") + 1 != len(lines):
+            return None
+        del cells[ends]
+        for at, row in zip(hard, parsed, strict=True):
+            cells[at * width : (at + 1) * width] = row
+        return cells
 
     def _carefully(self, lines: list[str], first: int, final: bool) -> tuple[Records, list[str]]:
         """Also gives the last lines, if they begin a row that the next block may finish."""
-        if len(self._sample) < 500:
-            plain = (line for line in lines if not self._quote or line.count(self._quote) % 2 == 0)
-            self._sample += split(islice(plain, 500), self._delimiter, self._quote, strict=False)
         rows: Rows = []
         numbers: list[int] = []
         refused: Refusals = []
@@ -128,7 +144,7 @@ class Splitter:
 
         def feed() -> Iterator[str]:
             for place in range(start, len(lines)):
-                if (line := lines[place]) is OVERLONG:
+                if (line := lines[place]) == OVERLONG:
                     return
                 yield (self._padding.sub("", line) if unpad else line) + "\n"
             if at < len(lines) and not final:
@@ -154,7 +170,7 @@ class Splitter:
     def _mend(self, lines: list[str], at: int, final: bool) -> tuple[list[str] | str, int]:
         """The row at a line that is not well formed, or the reason for refusing that line."""
         line = lines[at]
-        if line is OVERLONG:
+        if line == OVERLONG:
             return TOO_LONG, at + 1
         for unpadded in self._sound_rows(lines, at, final, unpad=True):
             return unpadded
@@ -183,18 +199,26 @@ class Splitter:
             return False
         if "".join(row[self._widest :]).strip():
             return True
-        for place, shapes in enumerate(self._shapes):
+        for place, (names, shapes) in enumerate(self._columns):
             # A cell with the delimiter in it moves the later ones, so count from either end.
             for column in (place, place - self._width):
-                if all(_shape(cells[column]) in shapes for cells in apart):
+                cells = [pieces[column].strip() for pieces in apart]
+                if sum(cell in names for cell in cells) > len(cells) / 2:
+                    return True
+                if len(cells) > 2 and all(_DIGITS.sub("0", cell) in shapes for cell in cells):
                     return True
         return False
 
     @cached_property
-    def _shapes(self) -> list[set[str]]:
+    def _columns(self) -> list[tuple[set[str], set[str]]]:
+        """For each column, the values that could be labels, and the shapes of those with digits."""
         rows = [row for row in self._sample if self._fits(row)]
-        return [{_shape(row[place]) for row in rows} - {""} for place in range(self._width)]
-
-
-def _shape(cell: str) -> str:
-    return _DIGITS.sub("0", cell.strip())
+        columns = []
+        for place in range(self._width):
+            values = {row[place].strip() for row in rows} - {""}
+            numbered = set(filter(_DIGITS.search, values))
+            repeats = len(values) <= len(rows) / 2
+            columns.append(
+                (values if repeats else values - numbered, {_DIGITS.sub("0", v) for v in numbered})
+            )
+        return columns

@@ -26,11 +26,15 @@ Lines = tuple[int, list[str]]
 """The number of the first line, and consecutive lines without their endings."""
 
 
+def name_of(path: str) -> str:
+    return "standard input" if path == "-" else path
+
+
 class Source:
     """An open input. A regular file is cut into the same blocks every time."""
 
     def __init__(self, path: str) -> None:
-        self.name = "standard input" if path == "-" else path
+        self.name = name_of(path)
         self._owned = path != "-"
         try:
             self.file: BinaryIO = open(path, "rb") if self._owned else sys.stdin.buffer  # noqa: SIM115

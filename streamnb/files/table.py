@@ -8,9 +8,14 @@ from ..config.files import FileOptions
 from .cells import Converter
 from .chunk import Chunk, Event, Refusals, quoted
 from .layout import NO_HEADER, SAMPLE_LINES, Layout, find_layout
-from .records import QUOTES, Records, Rows, Splitter
+from .numbers import parse
+from .records import QUOTES, Even, Records, Rows, Splitter
 from .source import Lines
 from .wanted import Wanted
+
+_TOTALS = frozenset(
+    ["Total", "TOTAL", "total", "Total:", "Totals", "Grand Total", "Grand total", "Sum", "Summe"]
+)
 
 
 def read_table(
@@ -67,30 +72,43 @@ class _Table:
         ends_in_text = any(wanted.kinds.get(key, "text") == "text" for key in last)
         # A spreadsheet that split a text at its commas saved the pieces in unnamed columns.
         self._spill_width = len(layout.header) if ends_in_text else 0
-        self._whole_lines = ends_in_text and self._width == 1
+        self._whole_lines = len(layout.header) == 1
+        self._totals_are_data = False
+        self._odd_starts = {"", self._header[0].strip(), "\ufeff" + self._header[0], *_TOTALS}
 
-    def chunk(self, records: Records) -> Chunk:
-        rows, lines, refused = records
+    def chunk(self, records: Even | Records) -> Chunk:
+        refused: Refusals = []
         width = self._width
-        if set(map(len, rows)) - {width}:
-            rows, lines = self._evened(rows, lines, refused)
-        flat = list(chain.from_iterable(rows))
-        # Blank rows, and the headers of files that were joined, show in the first column.
-        if not {"", self._header[0].strip(), "\ufeff" + self._header[0]}.isdisjoint(
-            map(str.strip, flat[::width])
-        ):
+        cells, lines = records if isinstance(records, Even) else self._evened(records, refused)
+        # Blank rows, totals and the headers of files that were joined all show in the first column.
+        odd = self._odd_starts.intersection(map(str.strip, cells[::width]))
+        if odd - _TOTALS:
+            rows = self._rows(cells)
             kept = list(map(self._is_data, rows))
-            rows, lines = list(compress(rows, kept)), list(compress(lines, kept))
-            flat = list(chain.from_iterable(rows))
-        columns = {key: flat[place::width] for key, place in self._places.items()}
+            cells, lines = list(chain.from_iterable(compress(rows, kept))), list(compress(lines, kept))
+        columns = {key: cells[place::width] for key, place in self._places.items()}
         values, bad = self._converter.convert(columns, lines.__getitem__)
-        events = events_of(list(columns), values) if columns else [{} for _ in rows]
+        if cells and odd & _TOTALS and self._ends_in_totals(cells):
+            bad[len(lines) - 1] = (
+                f"{quoted(cells[-width])} starts what looks like a row of totals. Remove it."
+            )
+        events = events_of(list(columns), values) if columns else [{} for _ in lines]
         warnings, self._warnings = self._warnings, []
         chunk = Chunk(events, lines, sorted(refused), warnings=warnings, delimiter=self._layout.delimiter)
         if self._keep_columns:
-            chunk.header, chunk.cells = self._header, rows
+            chunk.header, chunk.cells = self._header, self._rows(cells)
         chunk.refuse(bad)
         return chunk
+
+    def _rows(self, cells: list[str]) -> Rows:
+        return [cells[at : at + self._width] for at in range(0, len(cells), self._width)]
+
+    def _ends_in_totals(self, cells: list[str]) -> bool:
+        """Whether the last row, and no other, is a word such as Total followed only by numbers."""
+        self._totals_are_data |= not _TOTALS.isdisjoint(map(str.strip, cells[: -self._width : self._width]))
+        word, *others = map(str.strip, cells[-self._width :])
+        amounts = [parse(cell, ".") is not None or parse(cell, ",") is not None for cell in others if cell]
+        return word in _TOTALS and not self._totals_are_data and bool(amounts) and all(amounts)
 
     def _is_data(self, row: list[str]) -> bool:
         if not "".join(row).strip():
@@ -99,17 +117,22 @@ class _Table:
             return True
         return [cell.strip().lstrip("\ufeff") for cell in row] != [name.strip() for name in self._header]
 
-    def _evened(self, rows: Rows, lines: Sequence[int], refused: Refusals) -> tuple[Rows, list[int]]:
+    def _evened(self, records: Records, refused: Refusals) -> Even:
         """The rows that have the header's width, or can be given it without a guess."""
+        rows, lines, unsplit = records
+        refused += unsplit
         width, delimiter = self._width, self._layout.delimiter
-        even, numbers = [], []
+        if set(map(len, rows)) == {width}:
+            return Even(list(chain.from_iterable(rows)), lines)
+        even: list[str] = []
+        numbers = []
         for row, line in zip(rows, lines, strict=True):
             if len(row) > width and not "".join(row[width:]).strip():
                 del row[width:]
             elif len(row) > width and (self._whole_lines or len(row) <= self._spill_width):
                 row[width - 1 :] = [delimiter.join(row[width - 1 :]).rstrip(delimiter)]
             if len(row) == width:
-                even.append(row)
+                even += row
                 numbers.append(line)
             elif "".join(row).strip():
                 remedy = (
@@ -121,4 +144,4 @@ class _Table:
                 refused.append(
                     (line, f"{quoted(delimiter.join(row))} has {cells} for {width} columns. {remedy}")
                 )
-        return even, numbers
+        return Even(even, numbers)

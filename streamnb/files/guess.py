@@ -1,0 +1,162 @@
+"""What one column is, from its name and a sample of its values."""
+
+import re
+from typing import Any
+
+from ..config.model import Field
+from . import json_events, numbers
+from .sample import is_sparse
+
+ID = "looks like an id"
+CONSTANT = "the same in every sampled row"
+
+_ID_WORDS = {"id", "uuid", "guid", "pk", "idx", "rowid", "unnamed"}
+_WEAK_ID_WORDS = {"no", "nr", "num", "number", "key", "index", "ref", "reference", "row", "#"}
+_CODE_WORDS = {
+    "zip",
+    "zipcode",
+    "postcode",
+    "postal",
+    "postalcode",
+    "plz",
+    "code",
+    "phone",
+    "tel",
+    "sku",
+    "mcc",
+}
+_TEXT_WORDS = {"text", "body", "message", "subject", "title", "description", "comment", "content", "review"}
+_DATE = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|(\w{3}, )?\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}"
+    r"|[A-Za-z]{3,9}\.? \d\d?, \d{4})([T ,]+\d\d?:\d\d.{0,20})?|\d\d?:\d\d:\d\d\S{0,10}"
+)
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+_ZERO_LED = re.compile(r"0[0-9]+")
+
+
+def _words(name: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.rpartition(".")[2] or name)
+    return re.findall(r"[^\W_]+|#", spaced.casefold()) or [""]
+
+
+def named_id(name: str) -> bool:
+    words = _words(name)
+    return words[-1] in _ID_WORDS or words[0] in _ID_WORDS
+
+
+def guess(name: str, values: list[Any], written: bool, rows: int) -> Field | str:
+    """The column's field, or else the reason to leave it out.
+
+    `written` says that the values are a table's cells, and `rows` is how many the whole file has.
+    """
+    present = [value for value in values if value is not None and value != ""]
+    if written and present and all(cell[0] in "[{" for cell in present):
+        try:
+            if isinstance(shaped := _structured([json_events.decode(cell) for cell in present]), Field):
+                return shaped
+        except ValueError:
+            pass
+    types = set(map(type, present))
+    if not present:
+        return "always empty"
+    if types & {list, dict}:
+        return _structured(present)
+    if len(set(present)) == 1:
+        return CONSTANT
+    if types <= {int, float}:
+        return _numeric(name, present, rows)
+    if types != {str}:
+        fractions = any(type(value) is float and not value.is_integer() for value in present)
+        return "mixes numbers with other values" if fractions else Field("category")
+    number = _written_number(name, present, rows)
+    if number and not written:
+        # Downstream a string is never a number, and as a category each amount would stand alone.
+        is_amount = (
+            number == Field("number") and any("." in cell for cell in present) and len(set(present)) > 20
+        )
+        number = "numbers in quotes, which must be written without" if is_amount else None
+    return number or _wordy(name, present)
+
+
+def _structured(values: list[Any]) -> Field | str:
+    if all(map(is_sparse, values)):
+        return Field("counts")
+    if not all(isinstance(value, list) for value in values) and not all(
+        isinstance(value, dict) for value in values
+    ):
+        return "mixes lists or objects with other values"
+    items = [item for value in values for item in (value.values() if isinstance(value, dict) else value)]
+    amounts = [item for item in items if item is not None]
+    if not amounts:
+        return "always empty"
+    if not set(map(type, amounts)) <= {int, float}:
+        return "a list or map of something other than numbers"
+    if isinstance(values[0], dict):
+        return Field("counts") if min(amounts) >= 0 else "a map with negative numbers"
+    if len(sizes := set(map(len, values))) > 1:
+        return "lists of different lengths"
+    counted = all(amount >= 0 and amount % 1 == 0 for amount in amounts)
+    return Field("counts" if counted else "number", size=sizes.pop())
+
+
+def _written_number(name: str, cells: list[str], rows: int) -> Field | str | None:
+    cells = [cell for cell in cells if cell not in numbers.MISSING]
+    distinct = dict.fromkeys(cells)
+    if not all(len(cell) < 50 for cell in distinct):
+        return None
+    mark = numbers.evidence(distinct)[0] or "."
+    parsed = {cell: numbers.parse(cell, mark) for cell in distinct}
+    amounts = [amount for cell in cells if (amount := parsed[cell]) is not None]
+    words = sum(amount is None for amount in parsed.values())
+    # A few typing slips, or a word for "missing", do not make a column of numbers a category.
+    slips = len(amounts) >= 0.98 * len(cells) or (words <= 2 and len(set(amounts)) >= 10)
+    if not amounts or not slips:
+        return None
+    if any(_ZERO_LED.fullmatch(cell) or (len(cell) > 15 and cell.isdecimal()) for cell in distinct):
+        return _code(name, cells)
+    return CONSTANT if len(set(amounts)) == 1 else _numeric(name, amounts, rows)
+
+
+def _numeric(name: str, amounts: list[float], rows: int) -> Field | str:
+    if any(amount % 1 for amount in amounts):
+        return Field("number")
+    words, distinct = _words(name), len(set(amounts))
+    if named_id(name) or _CODE_WORDS.intersection(words):
+        return _code(name, amounts)
+    if distinct == len(amounts):
+        is_counter = distinct >= 10 and max(amounts) - min(amounts) < 1.05 * rows
+        if is_counter or words[-1] in _WEAK_ID_WORDS:
+            return ID
+    if words[-1] in ("time", "timestamp", "ts", "date", "at") and min(amounts) > 1e7:
+        return "a date or time"
+    return Field("number")
+
+
+def _code(name: str, values: list[Any]) -> Field | str:
+    """Digits that name something rather than measure it."""
+    share = len(set(values)) / len(values)
+    if _CODE_WORDS.intersection(_words(name)) and not named_id(name):
+        return ID if share > 0.95 and len(values) >= 1000 else Field("category")
+    return ID if share > 0.9 else Field("category")
+
+
+def _wordy(name: str, cells: list[str]) -> Field | str:
+    count, distinct, words = len(cells), len(set(cells)), _words(name)
+    if sum(1 for cell in cells if len(cell) < 60 and _DATE.fullmatch(cell)) >= 0.9 * count:
+        return "a date or time"
+    if named_id(name) and distinct > 0.9 * count:
+        return ID
+    head = cells[:1000]
+    length = sum(len(cell[:500].split()) + len(_UNSPACED.findall(cell[:500])) / 2 for cell in head) / len(
+        head
+    )
+    if (
+        words[-1] in _TEXT_WORDS
+        or length >= 5
+        or (length >= 1.5 and distinct > min(0.3 * count, 500) and (length >= 2.5 or count >= 20))
+    ):
+        return Field("text")
+    has_digits = sum(1 for cell in head if re.search(r"[\d@]", cell)) > 0.5 * len(head)
+    if has_digits and (count >= 5 or words[-1] in _WEAK_ID_WORDS):
+        return _code(name, cells)
+    return ID if distinct > 0.9 * count and count >= 50 else Field("category")

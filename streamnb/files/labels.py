@@ -1,0 +1,49 @@
+"""Warnings about labels that are probably not what their author meant."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+
+from .chunk import listed, quoted
+
+_MOST_WARNINGS = 10
+
+
+def _core(label: str) -> str:
+    # Not + - # or *, which make C++, A- and C# classes of their own.
+    text = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    return re.sub(r"(?<=[^.,;:!?。 ])[.,;:!?。 ]+$", "", text)
+
+
+def lookalikes(labels: Iterable[str]) -> list[str]:
+    """A warning for each set of labels that differ only in letter case, spacing or a trailing mark."""
+    groups: dict[str, list[str]] = {}
+    for label in sorted(set(labels)):
+        groups.setdefault(_core(label), []).append(label)
+    warnings = [
+        f"The labels {listed(group)} differ only in letter case, spacing or a trailing mark, but count as "
+        "separate classes. If they are one, mend the file or join them with rename under [labels]."
+        for group in groups.values()
+        if len(group) > 1
+    ]
+    if len(warnings) > _MOST_WARNINGS:
+        warnings[_MOST_WARNINGS:] = [f"So do {len(warnings) - _MOST_WARNINGS:,} more sets of labels."]
+    return warnings
+
+
+def unknown(rows_by_label: Mapping[str, int], classes: Iterable[str]) -> list[str]:
+    """A warning for each test label that is not among the model's classes, commonest first."""
+    known = set(classes)
+    nearest = {_core(label): label for label in sorted(known, reverse=True)}
+    strangers = sorted(rows_by_label.keys() - known, key=lambda label: (-rows_by_label[label], label))
+    warnings = []
+    for label in strangers[:_MOST_WARNINGS]:
+        rows = "1 row" if rows_by_label[label] == 1 else f"{rows_by_label[label]:,} rows"
+        near = nearest.get(_core(label))
+        hint = f" It knows {quoted(near)}: if that is the same class, mend the file." if near else ""
+        warnings.append(
+            f"The model never saw the test label {quoted(label)} ({rows}), so cannot predict it.{hint}"
+        )
+    if len(strangers) > _MOST_WARNINGS:
+        warnings.append(f"It never saw {len(strangers) - _MOST_WARNINGS:,} more test labels either.")
+    return warnings
