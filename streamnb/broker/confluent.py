@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import groupby, repeat
+from itertools import compress, count, groupby, repeat
 from typing import Any, TypeVar
 
 import confluent_kafka as ck
@@ -212,6 +212,7 @@ class ConfluentConsumer(KafkaConsumer):
             "queued.max.messages.kbytes": 2 * MAX_BATCH_BYTES >> 10,
         }
         self._connection = _Connection(broker.config, broker.reporter)
+        self._failure: KafkaError | None = None
         self._client = self._connection.open(ck.Consumer, settings)
         if group is not None:
             self._client.subscribe([topic], on_assign=self._assign, on_revoke=lambda *_: self._on_revoke())
@@ -228,38 +229,36 @@ class ConfluentConsumer(KafkaConsumer):
                 self._keep(events)
                 events = self._client.consume(min(max_messages - 1, 1_000_000), 0)
             self._keep(events)
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise self._connection.error(self._doing, failure)
         self._connection.check(self._doing)
 
     def _keep(self, events: list[Any]) -> None:
-        failure = None
-        for error, alike in (
-            groupby(events, ck.Message.error) if any(map(ck.Message.error, events)) else [(None, events)]
-        ):
-            if error is None:
-                for partition, same in groupby(alike, self.columns.partition):
-                    records = list(same)
-                    self._fetched.append(Run(partition, records, records[-1].offset() + 1))
-                continue
-            for event in alike:
-                if error.code() == KafkaError._PARTITION_EOF:
-                    self._fetched.append(Run(event.partition(), [], event.offset()))
-                elif error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION):
-                    if self._reading:
-                        raise self._out_of_range(event.partition())
-                elif error.code() in (
-                    KafkaError._BAD_MSG,
-                    KafkaError._BAD_COMPRESSION,
-                    KafkaError._NOT_IMPLEMENTED,
-                ):
-                    # The client skips what it cannot decode.
-                    self.pause()
-                    raise StreamnbError(str(self._connection.error(self._doing, error)))
-                elif error.code() > 0 and (
-                    self._group or error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED
-                ):
-                    failure = error
-        if failure is not None:
-            raise self._connection.error(self._doing, failure)
+        """Messages come mixed with notices, which carry an error."""
+        start = 0
+        for stop in [*compress(count(), map(ck.Message.error, events)), len(events)]:
+            for partition, same in groupby(events[start:stop], self.columns.partition):
+                records = list(same)
+                self._fetched.append(Run(partition, records, records[-1].offset() + 1))
+            if stop < len(events):
+                self._heed(events[stop])
+            start = stop + 1
+
+    def _heed(self, notice: Any) -> None:
+        code = notice.error().code()
+        if code == KafkaError._PARTITION_EOF:
+            self._fetched.append(Run(notice.partition(), [], notice.offset()))
+        elif code in (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION):
+            if self._reading:
+                raise self._out_of_range(notice.partition())
+        elif code in (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED):
+            # The client would go on past what it cannot decode.
+            self.pause()
+            raise StreamnbError(str(self._connection.error(self._doing, notice.error())))
+        elif code > 0 and (self._group or code != KafkaError.GROUP_AUTHORIZATION_FAILED):
+            # Raised once the messages behind it are kept. Negative codes pass by themselves.
+            self._failure = notice.error()
 
     def _read_from(self, next_offsets: Offsets) -> None:
         # Unlike seek and pause, assign works in every state, and drops all that was fetched.
