@@ -66,13 +66,19 @@ def guess(name: str, values: list[Any], written: bool, rows: int) -> Field | str
     if types <= {int, float}:
         return _numeric(name, present, rows)
     if types != {str}:
-        fractions = any(type(value) is float and not value.is_integer() for value in present)
-        return "mixes numbers with other values" if fractions else Field("category")
+        amounts = [value for value in present if type(value) in (int, float)]
+        if _mostly_numbers(amounts, len(present), len(set(present) - set(amounts))):
+            return _numeric(name, amounts, rows)
+        return (
+            "mixes numbers with other values" if any(amount % 1 for amount in amounts) else Field("category")
+        )
     number = _written_number(name, present, rows)
     if number and not written:
         # Downstream a string is never a number, and as a category each amount would stand alone.
         is_amount = (
-            number == Field("number") and any("." in cell for cell in present) and len(set(present)) > 20
+            number == Field("number")
+            and any("." in cell for cell in present)
+            and len(set(present)) > min(20, 0.8 * len(present))
         )
         number = "numbers in quotes, which must be written without" if is_amount else None
     return number or _wordy(name, present)
@@ -99,6 +105,14 @@ def _structured(values: list[Any]) -> Field | str:
     return Field("counts" if counted else "number", size=sizes.pop())
 
 
+def _mostly_numbers(amounts: list[float], count: int, distinct_others: int) -> bool:
+    """A few typing slips, or a word for "missing", do not make a column of numbers a category."""
+    if not amounts or len(amounts) >= 0.98 * count:
+        return bool(amounts)
+    measured = len(amounts) > count / 2 and any(amount % 1 for amount in amounts)
+    return distinct_others <= 2 and (measured or len(set(amounts)) >= 10)
+
+
 def _written_number(name: str, cells: list[str], rows: int) -> Field | str | None:
     cells = [cell for cell in cells if cell not in numbers.MISSING]
     distinct = dict.fromkeys(cells)
@@ -108,9 +122,7 @@ def _written_number(name: str, cells: list[str], rows: int) -> Field | str | Non
     parsed = {cell: numbers.parse(cell, mark) for cell in distinct}
     amounts = [amount for cell in cells if (amount := parsed[cell]) is not None]
     words = sum(amount is None for amount in parsed.values())
-    # A few typing slips, or a word for "missing", do not make a column of numbers a category.
-    slips = len(amounts) >= 0.98 * len(cells) or (words <= 2 and len(set(amounts)) >= 10)
-    if not amounts or not slips:
+    if not _mostly_numbers(amounts, len(cells), words):
         return None
     if any(_ZERO_LED.fullmatch(cell) or (len(cell) > 15 and cell.isdecimal()) for cell in distinct):
         return _code(name, cells)

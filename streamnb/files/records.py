@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import ConfigError
-from .chunk import ROW_CHARACTERS, TOO_LONG, Refusals, quoted
+from .chunk import CHUNK_ROWS, ROW_CHARACTERS, TOO_LONG, Refusals, quoted
 from .source import OVERLONG, Lines
 
 if TYPE_CHECKING:
@@ -115,6 +115,13 @@ class Splitter:
         try:
             while at < len(lines):
                 for row, end in self._sound_rows(lines, at, final):
+                    if (
+                        len(row) > self._width
+                        and self._delimiter != " "
+                        and (self._quote or "\n") not in lines[at]
+                    ):
+                        # The parser drops the space after a comma, which text that is joined again needs.
+                        row = lines[at].split(self._delimiter)
                     rows.append(row)
                     numbers.append(first + at)
                     at = end
@@ -127,7 +134,7 @@ class Splitter:
                         numbers.append(first + at)
                     at = end
         except _Unfinished:
-            if sum(map(len, lines[at:])) + len(lines) - at > ROW_CHARACTERS:
+            if len(lines) - at > CHUNK_ROWS or sum(map(len, lines[at:])) > ROW_CHARACTERS:
                 (more, at_lines, worse), _ = self._carefully(lines[at : at + 1], first + at, final=True)
                 rest, held = self._carefully(lines[at + 1 :], first + at + 1, final)
                 return (
