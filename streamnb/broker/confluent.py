@@ -175,6 +175,8 @@ def _all_headers(records: list[Any]) -> list[Headers | None]:
         try:
             headers.extend(reader)
         except (UnicodeError, SystemError):
+            # It keeps the half-made list, which would crash the interpreter if it were read again.
+            records[len(headers)].set_headers(None)
             headers.append(None)
     return headers
 

@@ -114,18 +114,17 @@ class _Connector:
                     networks.pop().close()
                 if isinstance(error, errors.KafkaConfigurationError | ValueError | TypeError):
                     raise self.reporter.bad_setting(f"kafka-python refuses a setting: {error}") from None
-            causes = sorted(self.causes, key=is_refusal)
-            if any(not re.search("time", cause, re.IGNORECASE) for cause in causes):
-                break
-        raise self.reporter.error("connect", None, causes[-1] if causes else "no answer")
+            causes = sorted((c for c in self.causes if "time" not in c.lower()), key=is_refusal)
+            if causes:
+                raise self.reporter.error("connect", None, causes[-1])
+        raise self.reporter.error("connect", None, "no answer")
 
     def error(self, doing: str, error: Exception) -> StreamnbError:
         # A broker's error repeats the whole request, and its class says all that there is to say.
         if isinstance(error, errors.BrokerResponseError):
             return self.reporter.error(doing, error.errno, type(error).__name__)
-        return self.reporter.error(
-            doing, 2 if isinstance(error, errors.UnsupportedCodecError) else None, str(error)
-        )
+        wrapped = re.search(r"\[Error (\d+)\]", str(error))
+        return self.reporter.error(doing, int(wrapped[1]) if wrapped else None, str(error))
 
     @contextmanager
     def translated(self, doing: str) -> Iterator[None]:
@@ -250,11 +249,11 @@ class KafkaPythonConsumer(KafkaConsumer):
                 raise self._out_of_range(next(iter(error.args[0])).partition) from None
             except errors.LogTruncationError as error:
                 raise self._out_of_range(next(iter(error.divergent_offsets)).partition) from None
-            except UnicodeDecodeError:
+            except errors.CorruptRecordError:
                 self.pause()
                 raise StreamnbError(
-                    f"{self._broker.address}: cannot {self._doing}: a message has a header whose name is not "
-                    'UTF-8. The confluent driver can read it: install "streamnb[fast]".'
+                    f"{self._broker.address}: cannot {self._doing}: a message is damaged, or has a header name "
+                    'that is not UTF-8. The confluent driver reads such headers: install "streamnb[fast]".'
                 ) from None
 
     def _pass_gaps(self) -> None:
@@ -301,55 +300,87 @@ class _Tombstones(kafka.Serializer):  # type: ignore[misc]
         return None if data is _NO_VALUE else data
 
 
+class _Client(kafka.KafkaProducer):  # type: ignore[misc]
+    def flush(self, timeout: float | None = None) -> None:
+        # It raises when a batch is split or late, even inside `close`, which then leaves the client sending.
+        with suppress(errors.KafkaError):
+            super().flush(timeout)
+
+
 class KafkaPythonProducer(KafkaProducer):
+    """One message that is too large fails every other in flight, whether it arrives or not.
+
+    So a message larger than any that its topic has accepted travels alone.
+    """
+
     def __init__(self, broker: KafkaBroker, connector: _Connector) -> None:
         super().__init__(broker)
         self._connector = connector
         self._client: Any = None
+        self._accepted_bytes: dict[str, int] = {}
 
     def _deliver(self, topic: str, messages: Outgoing, shares: Shares) -> list[int]:
-        if self._client is None:
-            self._client = self._connector.open(
-                kafka.KafkaProducer,
-                value_serializer=_Tombstones(),
-                max_request_size=MAX_REQUEST_BYTES,
-                max_block_ms=TIMEOUT_S * 1000,
-                batch_size=256 << 10,
-                # Every send ends in a flush, which does not linger.
-                linger_ms=50,
-            )
-        send = self._client.send
-        futures = []
+        partitions = [partition for partition, run in shares for _ in messages.values[run]]
+        keys, headers = messages.keys or repeat(None), messages.headers or repeat(None)
+        rows = list(zip(messages.values, keys, headers, partitions, strict=False))
+        sizes = messages.sizes()
+        accepted_bytes = self._accepted_bytes.get(topic, 1000)
+        refused: list[int] = []
+        start = 0
         with self._connector.translated(f"write to topic {topic}"):
-            for partition, run in shares:
-                keys = messages.keys[run] if messages.keys else repeat(None)
-                all_headers = messages.headers[run] if messages.headers else repeat(None)
-                for value, key, headers in zip(messages.values[run], keys, all_headers, strict=False):
-                    # The client cannot send a header without a value.
-                    filled = [(name, content or b"") for name, content in headers] if headers else None
-                    try:
-                        futures.append(
-                            send(topic, _NO_VALUE if value is None else value, key, filled, partition)
-                        )
-                    except errors.MessageSizeTooLargeError as error:
-                        futures.append(Future().failure(error))
-                    except ValueError as error:
-                        raise errors.StaleMetadata(str(error)) from None
-            deadline = time.monotonic() + TIMEOUT_S
-            self._client.flush(TIMEOUT_S)
-            # A batch that the client split for its size can outlast the flush.
-            while not all(map(attrgetter("is_done"), futures)):
-                if time.monotonic() > deadline:
-                    raise errors.KafkaTimeoutError("no answer")
-                time.sleep(0.001)
-            refused = [index for index, future in enumerate(futures) if future.exception is not None]
-            for index in refused:
-                if getattr(futures[index].exception, "errno", None) not in TOO_LARGE:
-                    raise futures[index].exception
-        return refused
+            for index in (sizes > accepted_bytes).nonzero()[0].tolist():
+                if sizes[index] > accepted_bytes:
+                    refused += self._deliver_rows(topic, rows, start, index)
+                    if self._deliver_rows(topic, rows, index, index + 1):
+                        refused.append(index)
+                    else:
+                        self._accepted_bytes[topic] = accepted_bytes = int(sizes[index])
+                    start = index + 1
+            return refused + self._deliver_rows(topic, rows, start, len(rows))
+
+    def _deliver_rows(self, topic: str, rows: list[Any], start: int, stop: int) -> list[int]:
+        if start == stop:
+            return []
+        client = self._client = self._client or self._connect()
+        futures = []
+        for value, key, headers, partition in rows[start:stop]:
+            # The client cannot send a header without a value.
+            filled = [(name, content or b"") for name, content in headers] if headers else None
+            try:
+                futures.append(
+                    client.send(topic, _NO_VALUE if value is None else value, key, filled, partition)
+                )
+            except errors.MessageSizeTooLargeError as error:
+                futures.append(Future().failure(error))
+            except ValueError as error:
+                raise errors.StaleMetadata(str(error)) from None
+        deadline = time.monotonic() + TIMEOUT_S
+        while not all(map(attrgetter("is_done"), futures)):
+            if time.monotonic() > deadline:
+                raise errors.KafkaTimeoutError("no answer")
+            client.flush(0.25)
+        failures = {index: f.exception for index, f in enumerate(futures, start) if f.exception is not None}
+        for failure in failures.values():
+            if getattr(failure, "errno", None) not in TOO_LARGE:
+                raise failure
+        if failures:
+            self.close()  # It would refuse all further messages too.
+        return list(failures)
+
+    def _connect(self) -> Any:
+        return self._connector.open(
+            _Client,
+            value_serializer=_Tombstones(),
+            max_request_size=MAX_REQUEST_BYTES,
+            max_block_ms=TIMEOUT_S * 1000,
+            batch_size=256 << 10,
+            # Every send ends in a flush, which does not linger.
+            linger_ms=50,
+            # Also how long a new client sleeps before its first send.
+            retry_backoff_ms=25,
+        )
 
     def close(self) -> None:
         client, self._client = self._client, None
         if client is not None:
-            with suppress(errors.KafkaError):
-                client.close(timeout=0)
+            client.close(timeout=0)
