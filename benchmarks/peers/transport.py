@@ -38,7 +38,8 @@ def batches(servers: str, topic: str, events: int, batch_events: int) -> Iterato
             "enable.auto.commit": False,
             # By default a full prefetch queue stops fetching for a whole second.
             "fetch.queue.backoff.ms": 10,
-            "fetch.wait.max.ms": 100,
+            "fetch.wait.max.ms": 250,
+            "socket.nagle.disable": True,
         }
     )
     consumer.subscribe([topic])
@@ -66,6 +67,9 @@ class Publisher:
                 "bootstrap.servers": servers,
                 "enable.idempotence": True,
                 "queue.buffering.max.messages": 0,
+                "socket.nagle.disable": True,
+                "linger.ms": 50,
+                "batch.size": 512 << 10,
                 # A Python call for each delivered message would cost as much as producing it.
                 "delivery.report.only.error": True,
                 "on_delivery": lambda error, _: self._failures.append(error),
