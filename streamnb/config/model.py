@@ -138,7 +138,6 @@ class Labels(Section, frozen=True):
 
 class Limits(Section, frozen=True):
     message_bytes: Positive = 8 << 20
-    nesting: Annotated[int, Meta(ge=4, le=200)] = 64
     events_per_list: Positive = 100_000
     features_per_event: Annotated[int, Meta(ge=1, le=1 << 24)] = 1_000_000
     label_length: Positive = 256
@@ -151,3 +150,13 @@ class Settings(Section, frozen=True):
     model: ModelConfig = msgspec.field(default_factory=ModelConfig)
     labels: Labels = Labels()
     limits: Limits = Limits()
+
+    def reads_differently(self, other: "Settings") -> str | None:
+        """The first setting by which the two would compute different models from the same sums, if any."""
+        own, theirs = self._reading(), other._reading()
+        return next((key for key in own if own[key] != theirs.get(key)), None)
+
+    def _reading(self) -> dict[str, Any]:
+        settings = {f"model.{key}": getattr(self.model, key) for key in ("smoothing", "prior", "calibrate")}
+        settings |= {"labels.rename": self.labels.rename, "labels.retired": self.labels.retired}
+        return settings | {f"model.fields.{name}": field for name, field in self.model.fields.items()}

@@ -1,0 +1,107 @@
+"""Events as arrays: what folding and scoring take in."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from .arrays import Bools, Floats, Ints, Keys, runs, starts_of
+
+ALL_ONES: Floats = np.empty(0)
+
+# A key's low bits may name its group: words or n-grams in a text, the dimension in a binned list.
+TEXT_GROUPS = 1
+BINNED_GROUPS = (1 << 24) - 1
+
+
+class Column(Struct, frozen=True):
+    """One field of n events. Row i has the features `keys[starts[i]:starts[i + 1]]`."""
+
+    present: Bools
+    """Shape (n,). A row may be present and empty."""
+    starts: Ints
+    keys: Keys
+    """Hashes of feature names. In a Gaussian field, dimensions."""
+    values: Floats
+    """One per key, or empty when all are 1."""
+    size: int = 0
+    """The field's size, or 0 if it has none."""
+
+    def take(self, rows: Ints) -> "Column":
+        lengths = self.starts[rows + 1] - self.starts[rows]
+        picked = runs(self.starts[rows], lengths)
+        values = self.values[picked] if len(self.values) else ALL_ONES
+        return Column(self.present[rows], starts_of(lengths), self.keys[picked], values, self.size)
+
+    def part(self, first: int, stop: int) -> "Column":
+        """Consecutive rows, without copying their features."""
+        starts = self.starts[first : stop + 1]
+        span = slice(starts[0], starts[-1])
+        return Column(
+            self.present[first:stop], starts - starts[0], self.keys[span], self.values[span], self.size
+        )
+
+    def amounts(self) -> Floats:
+        return self.values if len(self.values) else np.ones(len(self.keys))
+
+    def row_of_each(self) -> Ints:
+        return np.repeat(np.arange(len(self.present)), np.diff(self.starts))
+
+    @staticmethod
+    def join(columns: Sequence["Column"]) -> "Column":
+        weighted = any(len(column.values) for column in columns)
+        return Column(
+            np.concatenate([column.present for column in columns]),
+            starts_of(np.concatenate([np.diff(column.starts) for column in columns])),
+            np.concatenate([column.keys for column in columns]),
+            np.concatenate([column.amounts() for column in columns]) if weighted else ALL_ONES,
+            max(column.size for column in columns),
+        )
+
+
+class Rows(Struct, frozen=True):
+    count: int
+    columns: dict[str, Column]
+
+    def take(self, rows: Ints) -> "Rows":
+        return Rows(len(rows), {name: column.take(rows) for name, column in self.columns.items()})
+
+    def part(self, first: int, stop: int) -> "Rows":
+        if first == 0 and stop >= self.count:
+            return self
+        stop = min(stop, self.count)
+        return Rows(stop - first, {name: column.part(first, stop) for name, column in self.columns.items()})
+
+    def has_any_field(self) -> Bools:
+        present: Bools = np.logical_or.reduce([column.present for column in self.columns.values()])
+        return present
+
+    @staticmethod
+    def join(parts: Sequence["Rows"]) -> "Rows":
+        columns = {name: Column.join([part.columns[name] for part in parts]) for name in parts[0].columns}
+        return Rows(sum(part.count for part in parts), columns)
+
+
+class Targets(Struct, frozen=True):
+    """What to fold rows into: entry i adds row `rows[i]` to class `labels[classes[i]]` with `weights[i]`.
+
+    A negative weight unlearns the row, so a correction is two entries. No weight is zero.
+    """
+
+    labels: list[str]
+    rows: Ints
+    classes: Ints
+    weights: Floats
+    times_s: Floats | None = None
+    """Event times, in a model with a half-life."""
+
+    def take(self, entries: Ints) -> "Targets":
+        """These entries, with only the labels that they use."""
+        used = np.bincount(self.classes[entries], minlength=len(self.labels)) > 0
+        return Targets(
+            [self.labels[c] for c in np.flatnonzero(used).tolist()],
+            self.rows[entries],
+            (np.cumsum(used) - 1)[self.classes[entries]],
+            self.weights[entries],
+            None if self.times_s is None else self.times_s[entries],
+        )

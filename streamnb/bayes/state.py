@@ -1,0 +1,165 @@
+"""The mergeable state: raw sums, with no smoothing, prior or tuning in them."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ..config.model import Field, ModelConfig
+from ..errors import FormatError
+from .arrays import Floats, Ints, grown
+from .delta import CellDelta, Delta, MomentDelta, net
+from .moments import Moments
+from .rows import BINNED_GROUPS, TEXT_GROUPS
+from .sample import Reservoir
+from .table import Table
+
+MAX_CLASSES = 65_535
+PIECE_CELLS = 200_000
+
+# New rows weigh ever more against the stored sums. After this many half-lives all sums are scaled back.
+_RESCALE_HALF_LIVES = 64
+
+
+def _field_state(field: Field) -> Table | Moments:
+    if field.family == "gaussian":
+        return Moments()
+    mask = {"text": TEXT_GROUPS, "number": BINNED_GROUPS}.get(field.type, 0)
+    return Table(mask, field.size or 0)
+
+
+class State:
+    """Classes are indexed in order of arrival. `shown` may rename a label, or leave it out by giving None."""
+
+    def __init__(self, model: ModelConfig, shown: Callable[[str], str | None] = str) -> None:
+        self.labels: list[str] = []
+        self.weights: Floats = np.zeros((2, 0))
+        self.fields = {name: _field_state(field) for name, field in model.fields.items()}
+        self.examples = self.changes = self.pruned = 0
+        self.reference_s: float | None = None
+        self.latest_s: float | None = None
+        self.reservoir = Reservoir()
+        self._half_life_s = model.half_life_s
+        self._shown = shown
+        self._index: dict[str, int] = {}
+        self._places: dict[str, int] = {}
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        return {name: field for name, field in self.fields.items() if isinstance(field, Table)}
+
+    @property
+    def cells(self) -> int:
+        return sum(table.cells for table in self.tables.values())
+
+    @property
+    def features(self) -> int:
+        return sum(f.size if isinstance(f, Moments) else int(f.seen.sum()) for f in self.fields.values())
+
+    @property
+    def net_weights(self) -> Floats:
+        return net(self.weights)
+
+    @property
+    def forgets(self) -> bool:
+        return self._half_life_s is not None
+
+    @property
+    def scale(self) -> float:
+        """What a stored sum is multiplied by to give its worth as of the latest event."""
+        return self.decay(self.reference_s, self.latest_s)
+
+    def decay(self, from_s: float | None, to_s: float | None) -> float:
+        if self._half_life_s is None or from_s is None or to_s is None:
+            return 1.0
+        return float(2.0 ** ((from_s - to_s) / self._half_life_s))
+
+    def decays(self, times_s: Floats) -> Floats:
+        """What a row of weight 1 from each of these times adds to a stored sum."""
+        if self._half_life_s is None or self.reference_s is None or self.latest_s is None:
+            return np.ones(len(times_s))
+        return np.exp2((np.minimum(times_s, self.latest_s) - self.reference_s) / self._half_life_s)
+
+    def place_of(self, label: str) -> int:
+        """The index of the class that a stored label counts towards, or -1."""
+        return self._places.get(label, -1)
+
+    def merge(self, delta: Delta) -> None:
+        """Add a delta. One that does not fit raises FormatError and changes nothing."""
+        self._check(delta)
+        places = self._admit(delta.labels)
+        self._advance(delta)
+        factor = self.decay(delta.reference_s, self.reference_s)
+        kept = places >= 0
+        np.add.at(self.weights.T, places[kept], delta.weights.T[kept] * factor)
+        for name, part in delta.fields.items():
+            self.fields[name].merge(part, places, factor)  # type: ignore[arg-type]
+        self.examples += delta.examples
+        self.changes += delta.changes
+        self.pruned += delta.pruned
+        if delta.sample:
+            self.reservoir.add(delta.sample)
+
+    def pieces(self) -> Iterator[Delta]:
+        """Deltas of bounded size that add up to this state, which must not change meanwhile."""
+        tables = {name: table.pieces(PIECE_CELLS) for name, table in self.tables.items()}
+        fields: dict[str, CellDelta | MomentDelta] = {
+            name: MomentDelta(field.moments.copy()) if isinstance(field, Moments) else next(tables[name])
+            for name, field in self.fields.items()
+        }
+        yield Delta(
+            list(self.labels), self.weights.copy(), fields, self.examples, self.changes,
+            self.pruned, self.reference_s, self.latest_s, self.reservoir.sample(),
+        )  # fmt: skip
+        for name, rest in tables.items():
+            for piece in rest:
+                yield self.cell_delta({name: piece})
+
+    def cell_delta(self, fields: dict[str, CellDelta | MomentDelta], pruned: int = 0) -> Delta:
+        """A delta in this state's own classes and scale that changes only cells."""
+        weights = np.zeros_like(self.weights)
+        return Delta(list(self.labels), weights, fields, 0, 0, pruned, self.reference_s, self.latest_s)
+
+    def _check(self, delta: Delta) -> None:
+        if len(self.labels) + sum(label not in self._places for label in delta.labels) > MAX_CLASSES:
+            raise FormatError(f"a state cannot hold more than {MAX_CLASSES:,} classes")
+        if delta.sample and delta.sample.rows.columns.keys() != self.fields.keys():
+            raise FormatError("the sampled rows have other fields than the model")
+        if (delta.reference_s is None) != (self._half_life_s is None) and delta.labels:
+            raise FormatError("the sums were folded with another half-life")
+        for name, part in delta.fields.items():
+            field = self.fields.get(name)
+            if field is None or isinstance(field, Table) != isinstance(part, CellDelta):
+                raise FormatError(f'the sums of "{name}" belong to no such field of the model')
+            size = part.size if isinstance(part, CellDelta) else part.moments.shape[2]
+            if size and field.size and size != field.size:
+                raise FormatError(f'"{name}" has size {field.size} here and {size} in the sums to be merged')
+            if isinstance(field, Table) and isinstance(part, CellDelta) and field.group_mask == BINNED_GROUPS:
+                reach = int((part.keys & field.group_mask).max()) + 1 if len(part.keys) else 0
+                if not reach <= size <= BINNED_GROUPS:
+                    raise FormatError(f'"{name}" has bins outside its size')
+
+    def _admit(self, labels: list[str]) -> Ints:
+        for label in labels:
+            if label not in self._places:
+                shown = self._shown(label)
+                if shown is not None and shown not in self._index:
+                    self._index[shown] = len(self.labels)
+                    self.labels.append(shown)
+                self._places[label] = -1 if shown is None else self._index[shown]
+        if len(self.labels) > self.weights.shape[1]:
+            self.weights = grown(self.weights, (2, len(self.labels)))
+            for field in self.fields.values():
+                field.widen(len(self.labels))
+        return np.fromiter(map(self._places.__getitem__, labels), np.int64, len(labels))
+
+    def _advance(self, delta: Delta) -> None:
+        if delta.reference_s is None or delta.latest_s is None:
+            return
+        if self.reference_s is None or self.latest_s is None:
+            self.reference_s, self.latest_s = delta.reference_s, delta.latest_s
+        self.latest_s = max(self.latest_s, delta.latest_s)
+        if (scale := self.scale) < 2.0**-_RESCALE_HALF_LIVES:
+            self.weights *= scale
+            for field in self.fields.values():
+                field.rescale(scale)
+            self.reference_s = self.latest_s

@@ -1,0 +1,170 @@
+"""Fitting the blends' and the fields' weights by log loss on leave-one-out scores of the sampled rows."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from . import blend, left_out, newton
+from .arrays import Floats, Ints
+from .left_out import Held
+from .model import Model
+from .sample import Sample
+from .weights import FEWEST_ROWS, THINNER, Tuning, starting_point, thinnest_share, tunable
+
+# With many classes, a row is held against its strongest rivals and a few that stand for all the rest.
+_RIVALS, _STAND_INS = 24, 8
+_STEP_ROWS, _STEP_FEATURES = 200, 6000
+_BLEND_RIDGE_ROWS = 300
+_FIELD_RIDGE = 10.0
+_RETUNE_SHARE = 0.1
+# Of the rows that were learned many times, this share stands for seeing one again, and the rest for a new one.
+_SEEN_AGAIN_SHARE = 0.08
+
+
+def is_due(model: Model) -> bool:
+    """Whether a tenth of the rows have changed since the last time, or the thinnest class has by far."""
+    state, tuning = model.view, model.tuning
+    if not tunable(model.settings.model, state):
+        return False
+    if not tuning or tuning.changes < 0 or state.changes - tuning.changes > _RETUNE_SHARE * tuning.rows:
+        return True
+    return (
+        bool(tuning.blends) and not tuning.thinnest / THINNER <= thinnest_share(state) < 5 * tuning.thinnest
+    )
+
+
+def tune(model: Model) -> None:
+    """Tune now, if that is due."""
+    if is_due(model):
+        for _ in steps(model):
+            pass
+
+
+def steps(model: Model) -> Iterator[None]:
+    """Tune a few milliseconds at a time. Deltas may be merged in between, but the settings must not change."""
+    state, sample = model.view, model.view.reservoir.sample()
+    changes, tuning = state.changes, model.terms.tuning
+    if sample is not None:
+        random = np.random.default_rng(0)
+        if not (tuning.blends or tuning.fields) and len(model.terms.order) > 1 + _RIVALS + _STAND_INS:
+            # This fit only finds the rows' true rivals for the next one.
+            model.retune(tuning := (yield from _fitted(model, sample, tuning, random)))
+        tuning = yield from _fitted(model, sample, tuning, random)
+    worth = float(state.net_weights.sum()) * state.scale / tuning.unit if state.forgets else np.inf
+    model.retune(msgspec.structs.replace(tuning, changes=changes, rows=min(state.examples, worth)))
+
+
+def _fitted(
+    model: Model, sample: Sample, tuning: Tuning, random: np.random.Generator
+) -> Generator[None, None, Tuning]:
+    state, centre = model.view, starting_point(model.settings.model)
+    classes = np.array([state.place_of(label) for label in sample.labels], np.int64)
+    worth, reference_s = sample.weights * state.decays(sample.times_s), state.reference_s
+    kept = np.flatnonzero((classes >= 0) & (worth > 0))
+    if not len(kept) or not tunable(model.settings.model, state):
+        return tuning
+    thinnest = thinnest_share(state)
+    held, importance = Held(sample.rows.take(kept), classes[kept], worth[kept]), sample.weights[kept]
+    yield
+    repeats = np.ones(len(kept))
+    for first, stop in _spans(held):
+        repeats[first:stop] = _repeats(model, held.part(first, stop), list(centre.blends))
+        yield
+    typical = float(np.nanmedian(repeats)) if np.isfinite(repeats).mean() > 0.3 else 1.0
+    repeats = np.where(random.random(len(kept)) < _SEEN_AGAIN_SHARE, 1, np.nan_to_num(repeats, nan=typical))
+    held = replace(held, weights=held.weights * repeats)
+    unit = float(importance.mean()) * typical
+    distinct = _distinct_rows(held) if centre.blends else len(kept)
+    if distinct < FEWEST_ROWS:
+        return Tuning()
+    importance = importance * (distinct / importance.sum())
+
+    blocks = []
+    for first, stop in _spans(held):
+        if state.reference_s != reference_s or not tunable(model.settings.model, state):
+            # The sums have been rescaled or unlearned from under the rows.
+            return tuning
+        blocks.append(_block(model, held.part(first, stop), importance[first:stop], centre, unit, random))
+        yield
+    ridge = np.full(len(_vector(centre)), _BLEND_RIDGE_ROWS / distinct)
+    floored = np.arange(len(ridge)) >= len(ridge) - len(centre.fields)
+    ridge[floored] = _FIELD_RIDGE
+    ridge[0] = ridge[0] if centre.blends else _FIELD_RIDGE
+    start = tuning if tuning.blends or tuning.fields else centre
+    weights = yield from newton.fit(blocks, _vector(start), _vector(centre), ridge, floored)
+    blends = weights[1:][~floored[1:]].reshape(-1, *blend.START.shape)
+    return msgspec.structs.replace(
+        tuning,
+        prior=float(weights[0]),
+        blends=dict(zip(centre.blends, blends, strict=True)),
+        fields=dict(zip(centre.fields, weights[floored].tolist(), strict=True)),
+        unit=unit,
+        thinnest=thinnest,
+    )
+
+
+def _vector(tuning: Tuning) -> Floats:
+    return np.concatenate(
+        [[tuning.prior], *map(np.ravel, tuning.blends.values()), list(tuning.fields.values())]
+    )
+
+
+def _spans(held: Held) -> Iterator[tuple[int, int]]:
+    ends = np.sum([column.starts for column in held.rows.columns.values()], axis=0)
+    first = 0
+    while first < held.rows.count:
+        fitting = int(np.searchsorted(ends, ends[first] + _STEP_FEATURES))
+        stop = min(max(fitting, first + 1), first + _STEP_ROWS, held.rows.count)
+        yield first, stop
+        first = stop
+
+
+def _repeats(model: Model, held: Held, texts: list[str]) -> Floats:
+    """NaN where nothing tells. Leaving out one copy of many would teach the blend that every row is known."""
+    found = [left_out.copies(model.view.tables[name], held.rows.columns[name], held) for name in texts]
+    repeats: Floats = np.maximum(np.fmin.reduce(found), 1) if found else np.ones(held.rows.count)
+    return repeats
+
+
+def _distinct_rows(held: Held) -> int:
+    prints = held.classes.astype(np.uint64)
+    for column in held.rows.columns.values():
+        features = column.keys + column.amounts().view(np.uint64)
+        running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(features)])
+        prints = prints * np.uint64(0x9E3779B97F4A7C15) + np.diff(running[column.starts])
+    return len(np.unique(prints))
+
+
+def _candidates(model: Model, held: Held, random: np.random.Generator) -> tuple[Ints, Floats]:
+    """Each row's own class and its rivals, and the log of how many classes each of them stands for."""
+    order, count = model.terms.order, held.rows.count
+    many = len(order) > 1 + _RIVALS + _STAND_INS
+    scores = model.relative_scores(held.rows) if many else np.zeros((count, len(order)))
+    scores[order == held.classes[:, None]] = np.inf
+    if not many:
+        return order[np.argsort(-scores, axis=1, kind="stable")], np.zeros(len(order))
+    scores[np.arange(count)[:, None], np.argpartition(-scores, _RIVALS, axis=1)[:, : 1 + _RIVALS]] += 1e200
+    rest = np.where(scores < 1e199, random.random(scores.shape), scores)
+    chosen = np.argpartition(-rest, _RIVALS + _STAND_INS, axis=1)[:, : 1 + _RIVALS + _STAND_INS]
+    chosen = np.take_along_axis(chosen, np.argsort(-np.take_along_axis(rest, chosen, axis=1), axis=1), axis=1)
+    standing_for = np.log((len(order) - 1 - _RIVALS) / _STAND_INS)
+    return order[chosen], np.repeat([0, standing_for], [1 + _RIVALS, _STAND_INS])
+
+
+def _block(
+    model: Model, held: Held, importance: Floats, tuning: Tuning, unit: float, random: np.random.Generator
+) -> newton.Block:
+    candidates, offsets = _candidates(model, held, random)
+    weights = left_out.class_weights(model, model.view.weights, held, candidates, unit)[0]
+    # A class's only row cannot be predicted without itself.
+    others = model.view.net_weights[held.classes] - held.weights > 1e-9 * held.weights
+    parts = [np.log1p(weights)[..., None]]
+    parts += [left_out.blend_bases(model, name, held, candidates, unit) for name in tuning.blends]
+    parts += [left_out.field_scores(model, name, held, candidates)[..., None] for name in tuning.fields]
+    fixed = np.zeros(candidates.shape)
+    for name in held.rows.columns.keys() - tuning.blends.keys() - tuning.fields.keys():
+        fixed += left_out.field_scores(model, name, held, candidates)
+    bases = np.concatenate(parts, axis=-1)
+    return newton.Block(bases - bases[:, :1], fixed - fixed[:, :1] + offsets, importance * others)

@@ -1,0 +1,110 @@
+"""Stored formats: msgpack, with arrays as extension values. Whatever is decoded is checked for the kernels."""
+
+import functools
+import math
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import FormatError
+from .delta import CellDelta, Delta
+from .rows import Column
+from .sample import Sample
+
+T = TypeVar("T")
+
+# An extension's code is its index here. Its data is the number of axes, their lengths, then the elements.
+_DTYPES = [np.dtype(code) for code in ("?", "<u2", "<i8", "<u8", "<f8")]
+_LARGEST_SUM = 1e290
+
+
+def _pack(array: Any) -> msgspec.msgpack.Ext:
+    if not isinstance(array, np.ndarray):
+        raise NotImplementedError(f"cannot store a {type(array).__name__}")
+    shape = np.array([array.ndim, *array.shape], "<u4")
+    return msgspec.msgpack.Ext(_DTYPES.index(array.dtype), b"".join([shape.data, array.ravel().data]))
+
+
+def _unpack(code: int, data: memoryview) -> NDArray[Any]:
+    axes = int.from_bytes(data[:4], "little")
+    shape = np.frombuffer(data, "<u4", axes, 4).tolist()
+    array = np.frombuffer(data, _DTYPES[code], offset=4 + 4 * axes).reshape(shape)
+    # The copy is aligned and writable, so that kernels are compiled for one kind of array only.
+    return array.view(np.uint8) != 0 if code == 0 else array.copy()
+
+
+def _typed(kind: Any, value: Any) -> Any:
+    if not isinstance(value, np.ndarray) or value.dtype != kind.__args__[1].__args__[0]:
+        raise ValueError("an array has the wrong type")
+    return value
+
+
+@functools.cache
+def _decoder(kind: type[T]) -> msgspec.msgpack.Decoder[T]:
+    return msgspec.msgpack.Decoder(kind, ext_hook=_unpack, dec_hook=_typed)
+
+
+def encode(value: object) -> bytes:
+    return msgspec.msgpack.encode(value, enc_hook=_pack)
+
+
+def decode(payload: bytes | msgspec.Raw, kind: type[T]) -> T:
+    try:
+        value: T = _decoder(kind).decode(payload)  # type: ignore[arg-type]
+    except (msgspec.DecodeError, ValueError, IndexError, TypeError, RecursionError) as error:
+        raise FormatError(f"stored data is damaged: {error}") from None
+    return value
+
+
+def require(holds: object, what: str) -> None:
+    if not holds:
+        raise FormatError(f"stored data is damaged: {what}")
+
+
+def bounded(array: NDArray[np.float64], lowest: float = -_LARGEST_SUM) -> bool:
+    return not array.size or bool(lowest <= array.min() and array.max() <= _LARGEST_SUM)
+
+
+def check_delta(delta: Delta) -> Delta:
+    count = len(delta.labels)
+    require(delta.weights.shape == (2, count) and bounded(delta.weights, 0), "class weights")
+    if delta.reference_s is not None or delta.latest_s is not None:
+        require(delta.reference_s is not None and delta.latest_s is not None, "reference time")
+        require(-math.inf < (delta.reference_s or 0) <= (delta.latest_s or 0) < math.inf, "reference time")
+    for name, part in delta.fields.items():
+        if isinstance(part, CellDelta):
+            require(part.rows.shape == (2, count) and bounded(part.rows, 0), f"row weights of {name}")
+            require(part.keys.ndim == 1 and part.keys.shape == part.classes.shape == part.sums.shape, name)
+            require(not len(part.keys) or part.classes.max() < count, f"classes of {name}")
+            require(bounded(part.sums) and 0 <= part.peak <= _LARGEST_SUM and 0 <= part.size <= 2**53, name)
+        else:
+            shape = part.moments.shape
+            require(len(shape) == 4 and shape[:2] + shape[3:] == (2, count, 3) and shape[2] <= 1 << 24, name)
+            require(bounded(part.moments) and bounded(part.moments[..., 0::2], 0), f"moments of {name}")
+    if delta.sample:
+        _check_sample(delta.sample)
+    return delta
+
+
+def _check_sample(sample: Sample) -> None:
+    count = sample.rows.count
+    require(len(sample.labels) == len(sample.values) == count, "sample")
+    for array in sample.weights, sample.times_s, sample.ranks:
+        require(array.shape == (count,) and bounded(array), "sample")
+    for name, column in sample.rows.columns.items():
+        require(_sound(column, count), f"sample of {name}")
+
+
+def _sound(column: Column, count: int) -> bool:
+    starts = column.starts
+    return bool(
+        column.present.shape == (count,)
+        and starts.shape == (count + 1,)
+        and starts[0] == 0
+        and (starts[1:] >= starts[:-1]).all()
+        and column.keys.shape == (starts[-1],)
+        and column.values.shape in ((0,), column.keys.shape)
+        and bounded(column.values)
+    )
