@@ -1,0 +1,43 @@
+"""From keys back to the features that people would recognise."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ..bayes.arrays import Keys
+from ..bayes.rows import BINNED_GROUPS
+from ..config.model import Field
+from .columns import bin_name, category_keys
+from .tokens import name_keys, text_keys, text_names
+from .values import name_of, plain
+
+
+def feature_names(field: Field, values: list[Any], keys: Keys, size: int) -> dict[int, str]:
+    """Names for the keys that these values of a field gave. A binned field's keys speak for themselves."""
+    if field.type == "number":
+        named = {}
+        for key in np.unique(keys).tolist():
+            place = f"[{key & BINNED_GROUPS}]" if size > 1 else ""
+            named[key] = f"{place} {bin_name(key)}".strip() if field.family == "binned" else place
+        return named
+    values = [value for value in map(plain, values) if value is not None]
+    if field.type == "text":
+        texts, ngrams = [value for value in values if isinstance(value, str)], field.ngrams or 1
+        return dict(
+            zip(text_keys(texts, ngrams, True)[1].tolist(), text_names(texts, ngrams, True), strict=True)
+        )
+    names: set[str] = set()
+    for value in values:
+        with suppress(ValueError):
+            names.update(map(name_of, [value] if field.type == "category" else _counted(value)))
+    hashed = category_keys if field.type == "category" else name_keys
+    return dict(zip(hashed(list(names)).tolist(), names, strict=True))
+
+
+def _counted(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return range(len(value))
+    indices = plain(value.get("indices"))
+    return indices if isinstance(indices, list) else value

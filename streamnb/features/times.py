@@ -1,0 +1,55 @@
+"""Event times, for a model that forgets."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from ..bayes.arrays import Floats
+from .values import Refused, each, number_of, numbers, only, quoted, refuse
+
+# As seconds this is the year 5138, and as milliseconds 1973.
+_MILLISECONDS_FROM = 1e11
+
+
+def _time_of(value: Any) -> float:
+    """As epoch seconds or milliseconds. A time without a zone is UTC."""
+    try:
+        if isinstance(value, str):
+            text = value.strip()
+            # Eight digits are a date in ISO 8601's basic form.
+            if text.replace(".", "", 1).isdecimal() and not (text.isdecimal() and len(text) == 8):
+                return float(text)
+            value = datetime.fromisoformat(text)
+        if isinstance(value, datetime):
+            return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
+        return number_of(value)
+    except ValueError:
+        raise ValueError("not an ISO 8601 time or epoch seconds or milliseconds") from None
+
+
+def event_times(values: list[Any], key: str, refused: Refused) -> Floats:
+    """Epoch seconds, with NaN where there is none."""
+    times = numbers(
+        values if only(values, float, int) else each(values, _time_of, key, refused), key, refused
+    )
+    times = np.where(np.abs(times) >= _MILLISECONDS_FROM, times / 1000, times)
+    refuse(
+        np.flatnonzero(np.abs(times) >= _MILLISECONDS_FROM),
+        lambda row: f"{key} is {quoted(values[row])}, too large for epoch seconds or milliseconds",
+        refused,
+    )
+    return times
+
+
+def refuse_future(times_s: Floats, now_s: float, half_life_s: float, refused: Refused) -> None:
+    """The latest event sets the model's clock, so one far ahead would make it forget everything."""
+    slack_s = min(max(half_life_s, 5), 86_400)
+    refuse(
+        np.flatnonzero(times_s > now_s + slack_s),
+        lambda row: (
+            f"the event's time is {times_s[row] - now_s:,.0f} s in the future, which would erase the "
+            f"model. Up to {slack_s:,.0f} s is allowed; check the sender's clock."
+        ),
+        refused,
+    )

@@ -1,0 +1,226 @@
+"""Texts and names to feature keys. The hashes are part of the stored format and must never change."""
+
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..bayes.arrays import Bytes, Ints, Keys, Records, inline, kernel, starts_of
+
+_UNCLASSIFIED, _WANTED, _SPACE, _WORD, _SINGLE, _MARK, _IGNORED = range(7)
+
+# The beginnings of Unicode's character names in the scripts that are written without spaces.
+_UNSPACED = (
+    "BALINESE", "BOPOMOFO", "CJK", "HIRAGANA", "IDEOGRAPHIC", "JAVANESE", "KATAKANA", "KHMER", "LAO",
+    "MYANMAR", "NEW TAI LUE", "TAI ", "THAI", "TIBETAN", "YI ",
+)  # fmt: skip
+
+_BASIS = np.uint64(0xCBF29CE484222325)
+_PRIME = np.uint64(0x100000001B3)
+_ONE = np.uint64(1)
+_NO_SPANS: Ints = np.empty((0, 2), np.int64)
+
+
+def _kind(character: str) -> int:
+    category = unicodedata.category(character)
+    name = unicodedata.name(character, "")
+    if category[0] == "Z" or category == "Cc" or character == "\u200b":
+        return _SPACE
+    if category == "Cf" or "VARIATION SELECTOR" in name:
+        return _IGNORED
+    if category[0] == "M" or name.startswith("EMOJI MODIFIER"):
+        return _MARK
+    if (category[0] in "LN" or character == "_") and not (category[0] == "L" and name.startswith(_UNSPACED)):
+        return _WORD
+    return _SINGLE
+
+
+# Classifying all of Unicode would take a second, so characters past ASCII are classified when first met.
+_KINDS: Bytes = np.zeros(0x110000, np.uint8)
+_KINDS[:128] = [_kind(chr(code)) for code in range(128)]
+# Each byte of an ASCII word in lower case, and 0 for any other byte.
+_LOWER: Bytes = np.array(
+    [ord(chr(b).lower()) if b < 128 and _KINDS[b] == _WORD else 0 for b in range(256)], np.uint8
+)
+
+
+def _normalised(texts: Sequence[str]) -> bytes:
+    """UTF-8, with a zero byte after each text. ASCII is left for the kernel to put in lower case."""
+    if not all(map(str.isascii, texts)):
+        texts = [t if t.isascii() else unicodedata.normalize("NFKC", t).casefold() for t in texts]
+        return b"\0".join([*[t.replace("\0", " ").encode(errors="replace") for t in texts], b""])
+    data = "\0".join([*texts, ""]).encode()
+    if np.count_nonzero(np.frombuffer(data, np.uint8)) + len(texts) != len(data):
+        return _normalised([t.replace("\0", " ") for t in texts])
+    return data
+
+
+def _run(data: bytes, count: int, ngrams: int, distinct: bool, spanned: bool) -> tuple[Ints, Keys, Ints]:
+    text = np.frombuffer(data, np.uint8)
+    starts = np.zeros(count + 1, np.int64)
+    # Each byte may be a token. Pages that are never written cost nothing.
+    keys = np.empty(len(text) * ngrams, np.uint64)
+    spans = np.empty((len(keys), 2), np.int64) if spanned else _NO_SPANS
+    while _split(text, _KINDS, _LOWER, starts, keys, spans):
+        for code in np.flatnonzero(_KINDS == _WANTED).tolist():
+            _KINDS[code] = _kind(chr(code))
+    if count and (ngrams > 1 or distinct):
+        words, keys = keys, np.empty(starts[-1] * ngrams, np.uint64)
+        word_spans, spans = spans, np.empty_like(spans)
+        index = np.empty(8 * ngrams * int(np.diff(starts).max()) + 16, np.uint32)
+        _combine(starts, words, word_spans, ngrams, distinct, index, keys, spans)
+    return starts, keys[: starts[-1]], spans[: starts[-1]]
+
+
+def text_keys(texts: Sequence[str], ngrams: int, distinct: bool) -> tuple[Ints, Keys]:
+    """The starts and keys of a column. A key's lowest bit is 0 for a word and 1 for a longer n-gram."""
+    return _run(_normalised(texts), len(texts), ngrams, distinct, False)[:2]
+
+
+def text_names(texts: Sequence[str], ngrams: int, distinct: bool) -> list[str]:
+    """The normalised wording behind each key that `text_keys` gives."""
+    data = _normalised(texts).lower()
+    spans = _run(data, len(texts), ngrams, distinct, True)[2]
+    return [" ".join(data[start:stop].decode().split()) for start, stop in spans.tolist()]
+
+
+def name_keys(names: Sequence[str]) -> Keys:
+    """One key for each name, exactly as it is written."""
+    encoded = [name.encode(errors="replace") for name in names]
+    starts = starts_of(np.fromiter(map(len, encoded), np.int64, len(encoded)))
+    keys = np.empty(len(encoded), np.uint64)
+    _hash_names(np.frombuffer(b"".join(encoded), np.uint8), starts, keys)
+    return keys
+
+
+def index_keys(indices: Ints) -> Keys:
+    """The keys of list positions, which are those of their names: 7 is the feature "7"."""
+    keys = np.empty(len(indices), np.uint64)
+    _hash_indices(indices, keys)
+    return keys
+
+
+@kernel
+def _finish(state: np.uint64) -> np.uint64:
+    state = (state ^ (state >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    return state ^ (state >> np.uint64(32))
+
+
+@inline
+def _character(text: Bytes, kinds: Bytes, at: np.uint64) -> tuple[int, np.uint64]:
+    """The kind and the byte length of the character at a position of valid UTF-8."""
+    code = np.int64(text[at])
+    length = 1 if code < 0x80 else 2 if code < 0xE0 else 3 if code < 0xF0 else 4
+    if length > 1:
+        code &= 0x7F >> length
+        for k in range(1, length):
+            code = (code << 6) | (text[at + np.uint64(k)] & 0x3F)
+        if kinds[code] == _UNCLASSIFIED:
+            kinds[code] = _WANTED
+    return kinds[code], np.uint64(length)
+
+
+@kernel
+def _split(text: Bytes, kinds: Bytes, lower: Bytes, starts: Ints, keys: Keys, spans: Ints) -> bool:
+    """Hash every token. Returns whether it met characters that have yet to be classified."""
+    at = count = row = np.uint64(0)
+    unclassified = False
+    while at < np.uint64(len(text)):
+        byte = text[at]
+        if byte == 32:
+            at += _ONE
+            continue
+        if byte == 0:
+            at, row = at + _ONE, row + _ONE
+            starts[row] = count
+            continue
+        first, state, opening = at, _BASIS, _WORD
+        if not lower[byte]:
+            opening, length = _character(text, kinds, at)
+            unclassified |= opening == _WANTED
+            at += length
+            if opening == _SPACE or opening == _IGNORED:  # noqa: SIM109
+                continue
+            for k in range(first, at):
+                state = (state ^ np.uint64(text[k])) * _PRIME
+        while True:
+            if opening == _WORD:
+                while lower[text[at]]:
+                    state = (state ^ np.uint64(lower[text[at]])) * _PRIME
+                    at += _ONE
+            if text[at] < 0x80:
+                break
+            kind, length = _character(text, kinds, at)
+            if kind == _MARK or (kind == _WORD and opening == _WORD):
+                for k in range(at, at + length):
+                    state = (state ^ np.uint64(text[k])) * _PRIME
+            elif kind != _IGNORED:
+                break
+            at += length
+        keys[count] = _finish(state) & ~_ONE
+        if len(spans):
+            spans[count, 0], spans[count, 1] = first, at
+        count += _ONE
+    return unclassified
+
+
+@kernel
+def _combine(
+    starts: Ints,
+    words: Keys,
+    word_spans: Ints,
+    ngrams: int,
+    distinct: bool,
+    index: Records,
+    keys: Keys,
+    spans: Ints,
+) -> None:
+    """Turn each row's words into its n-grams, once each if `distinct`, and move `starts` to match."""
+    count = first = np.uint64(0)
+    for row in range(1, len(starts)):
+        stop, opening = np.uint64(starts[row]), count
+        room = np.uint64(16)
+        while distinct and room < np.uint64(4 * ngrams) * (stop - first):
+            room += room
+        for k in range(room):
+            index[k] = 0
+        for i in range(first, stop):
+            key = words[i]
+            for last in range(i, min(i + np.uint64(ngrams), stop)):
+                if last > i:
+                    key = _finish(key * np.uint64(0x9E3779B97F4A7C15) + words[last]) | _ONE
+                if distinct:
+                    at = (key >> np.uint64(20)) & (room - _ONE)
+                    while index[at] and keys[opening + np.uint64(index[at]) - _ONE] != key:
+                        at = (at + _ONE) & (room - _ONE)
+                    if index[at]:
+                        continue
+                    index[at] = count - opening + _ONE
+                keys[count] = key
+                if len(spans):
+                    spans[count, 0], spans[count, 1] = word_spans[i, 0], word_spans[last, 1]
+                count += _ONE
+        starts[row], first = count, stop
+
+
+@kernel
+def _hash_names(text: Bytes, starts: Ints, keys: Keys) -> None:
+    for name in range(len(keys)):
+        state = _BASIS
+        for k in range(starts[name], starts[name + 1]):
+            state = (state ^ np.uint64(text[k])) * _PRIME
+        keys[name] = _finish(state)
+
+
+@kernel
+def _hash_indices(indices: Ints, keys: Keys) -> None:
+    for i in range(len(keys)):
+        rest, reverse, digits = np.uint64(indices[i]), np.uint64(0), 0
+        while rest or not digits:
+            reverse = (reverse << np.uint64(4)) | (rest % np.uint64(10))
+            rest, digits = rest // np.uint64(10), digits + 1
+        state = _BASIS
+        for _ in range(digits):
+            state = (state ^ (np.uint64(48) + (reverse & np.uint64(15)))) * _PRIME
+            reverse >>= np.uint64(4)
+        keys[i] = _finish(state)

@@ -1,0 +1,101 @@
+"""One key's values across a batch, checked and converted together.
+
+Each converter gives the rows that it cannot use a harmless value, and says why in `refused`.
+"""
+
+import math
+import reprlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..bayes.arrays import Floats, Ints
+
+Refused = dict[int, str]
+"""Row to the first reason found for refusing it."""
+
+# Squared and multiplied by the largest weight, this still leaves a sum room for any number of rows.
+LARGEST_VALUE = 1e100
+
+_NONE = type(None)
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel, _BRIEF.maxstring = 2, 60
+
+
+def quoted(value: object) -> str:
+    """A value as it appears in a reason: short, on one line and printable."""
+    if isinstance(value, int) and abs(value) > 10**40:
+        return "a huge integer"
+    text = _BRIEF.repr(value)
+    return f'"{text[1:-1]}"' if type(value) is str else text
+
+
+def plain(value: Any) -> Any:
+    """NumPy's values as Python's, tuples as lists, and NaN as None."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return list(value) if isinstance(value, tuple) else value
+
+
+def each(values: list[Any], convert: Callable[[Any], Any], key: str, refused: Refused) -> list[Any]:
+    """The slow way, for a batch with an odd value in it. `convert` raises ValueError with what is wrong."""
+    converted: list[Any] = [None] * len(values)
+    for row, value in enumerate(map(plain, values)):
+        if value is not None:
+            try:
+                converted[row] = convert(value)
+            except ValueError as problem:
+                refused.setdefault(row, f"{key} is {quoted(value)}, {problem}")
+    return converted
+
+
+def only(values: list[Any], *types: type) -> bool:
+    return set(map(type, values)) <= {*types, _NONE}
+
+
+def refuse(rows: Ints, reason: Callable[[int], str], refused: Refused) -> None:
+    for row in rows.tolist():
+        if row not in refused:
+            refused[row] = reason(row)
+
+
+def name_of(value: Any) -> str:
+    """The text that names a class, category or feature: 1, 1.0 and "1" are all "1"."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return str(int(value) if value == int(value) else value)
+    raise ValueError("not a string, a finite number or a boolean")
+
+
+def names(
+    values: list[Any], key: str, refused: Refused, convert: Callable[[Any], str] = name_of
+) -> tuple[list[str], Ints]:
+    """The distinct names, and each row's index among them, or -1 where it has none."""
+    # True equals 1 as a dictionary key, and NaN equals nothing, so only these types can go as they are.
+    if not only(values, str, int):
+        values = each(values, convert, key, refused)
+    index: dict[str, int] = {}
+    codes = {v: -1 if v is None else index.setdefault(name_of(v), len(index)) for v in dict.fromkeys(values)}
+    return list(index), np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
+
+
+def number_of(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError("not a number")
+    return float(value) if abs(value) < 1e308 else math.inf
+
+
+def numbers(values: list[Any], key: str, refused: Refused) -> Floats:
+    """NaN where a value is missing. Infinities and huge values are left for the caller to refuse."""
+    if only(values, float, int):
+        try:
+            return np.array(values, np.float64)
+        except OverflowError:
+            pass
+    return np.array(each(values, number_of, key, refused), np.float64)
