@@ -1,0 +1,70 @@
+"""Events to predictions, as scorers, the command line and the library give them."""
+
+from collections.abc import Sequence
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from .bayes.model import Model
+from .config.service import ScorerConfig
+from .explanation import Explanation, explain
+from .features.encoder import Encoder, accepted
+from .features.events import Events
+from .features.values import Refused
+
+
+class Prediction(Struct, omit_defaults=True, gc=False):
+    id: Any
+    label: str | None
+    """None for an abstention, which has `best` and `reason` instead."""
+    probability: float
+    known: int
+    model: str
+    version: int
+    probabilities: dict[str, float] | None = None
+    best: str | None = None
+    reason: str | None = None
+    explanation: Explanation | None = None
+
+    def abstain(self, reason: str) -> None:
+        if self.label is not None:
+            self.label, self.best, self.reason = None, self.label, reason
+
+
+def answer(
+    model: Model, version: int, encoder: Encoder, events: Events, ids: Sequence[Any], options: ScorerConfig
+) -> tuple[list[Prediction], Refused]:
+    """A prediction for each event that is not refused, in order."""
+    rows, refused = encoder.rows(events, model.sizes)
+    if refused:
+        kept = np.flatnonzero(accepted(events.count, refused)).tolist()
+        events, ids = events.take(kept), [ids[row] for row in kept]
+    classes = np.array(model.classes, object)
+    result = model.predict(rows, len(classes) if options.top == "all" else options.top)
+    labels, probability, known = (
+        classes[result.best].tolist(),
+        result.probability.tolist(),
+        result.known.tolist(),
+    )
+    predictions = list(
+        map(Prediction, ids, labels, probability, known, repeat(encoder.settings.model.name), repeat(version))
+    )
+    if options.top:
+        ranked = zip(classes[result.top_classes].tolist(), result.top_probabilities.tolist(), strict=True)
+        for prediction, (names, probabilities) in zip(predictions, ranked, strict=True):
+            prediction.probabilities = dict(zip(names, probabilities, strict=True))
+    if options.explain:
+        for prediction, explanation in zip(predictions, explain(model, events, rows), strict=True):
+            prediction.explanation = explanation
+
+    for row in np.flatnonzero(~rows.has_any_field()).tolist():
+        predictions[row].abstain("none of the model's fields")
+    if threshold := options.threshold:
+        lowest = np.array(
+            [threshold.get(label, 0) if isinstance(threshold, dict) else threshold for label in classes]
+        )
+        for row in np.flatnonzero(result.probability < lowest[result.best]).tolist():
+            predictions[row].abstain("below threshold")
+    return predictions, refused

@@ -1,0 +1,200 @@
+"""Follows the published model, for scorers, mergers and anything else that predicts."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from .bayes.model import Model
+from .errors import FormatError, NoModelError, UnavailableError
+from .outage import Outage
+from .store import checkpoints
+from .store.header import UPDATES, Header
+from .store.journal import Journal
+from .store.protocol import Conflict, Entry, sequence
+from .store.records import Follower
+
+log = logging.getLogger(__name__)
+
+_ENTRIES_PER_READ = 64
+_FOLLOW_WAIT_S = 0.25
+
+
+class Copy(Follower):
+    """One generation's model, as of the update `head`."""
+
+    def __init__(self, header: Header) -> None:
+        super().__init__()
+        self.header = header
+        """As it was when last read."""
+        self.head = header.checkpoint.position if header.checkpoint else f"0:{header.generation}"
+        self.entry_bytes: dict[int, int] = {}
+        """The size of each update since the checkpoint, by version."""
+        self.log_bytes = 0
+
+    @property
+    def version(self) -> int:
+        return sequence(self.head)
+
+    def advance(self, entry: Entry) -> None:
+        self.apply(entry.payload)
+        self.moved(entry.position, len(entry.payload))
+
+    def moved(self, head: str, size: int) -> None:
+        self.head = head
+        self.entry_bytes[self.version] = size
+        self.log_bytes += size
+
+    def saw(self, header: Header) -> None:
+        if header.checkpoint and header.checkpoint != self.header.checkpoint:
+            included = sequence(header.checkpoint.position)
+            self.entry_bytes = {
+                version: size for version, size in self.entry_bytes.items() if version > included
+            }
+            self.log_bytes = sum(self.entry_bytes.values())
+        self.header = header
+
+
+def load(journal: Journal, header: Header) -> Copy:
+    """The model as of this header, or later. Raises Conflict if the store has moved on too far meanwhile."""
+    copy = Copy(header)
+    # Everything is fetched before anything is applied, so that a slow reader is not overtaken by trimming.
+    chunks = checkpoints.read(journal, header.checkpoint) if header.checkpoint else []
+    entries: list[Entry] = []
+    head = copy.head
+    try:
+        while sequence(head) < sequence(header.updates_head):
+            entries += (more := journal.following(UPDATES, head, _ENTRIES_PER_READ))
+            if not more:
+                raise Conflict
+            head = more[-1].position
+    except Conflict:
+        now = journal.header()
+        if now and now.unchanged(UPDATES, "checkpoint") == header.unchanged(UPDATES, "checkpoint"):
+            raise FormatError(
+                f"{journal.store.address} has lost the model's updates after {sequence(head)}"
+            ) from None
+        raise
+    chunks.reverse()
+    while chunks:
+        copy.apply(chunks.pop())
+    for entry in entries:
+        copy.advance(entry)
+    return copy
+
+
+@dataclass(frozen=True)
+class Version:
+    model: Model
+    number: int
+
+
+class Replica:
+    """With `fold_settings`, a model that folds differently is refused with ConfigError."""
+
+    def __init__(self, journal: Journal, fold_settings: dict[str, Any] | None = None) -> None:
+        self._journal = journal
+        self._fold_settings = fold_settings
+        self._lock = threading.RLock()
+        self._stop = threading.Event()
+        self._thread: threading.Thread | None = None
+        self._failure: Exception | None = None
+        self._served: Version | None = None
+        self.copy: Copy | None = None
+
+    @property
+    def ready(self) -> bool:
+        if self._failure:
+            raise self._failure
+        return self._served is not None
+
+    @contextmanager
+    def reading(self) -> Iterator[Version]:
+        """Hold one whole version still. The last model that had any class is served until there is another."""
+        with self._lock:
+            if not self.ready or not self._served:
+                raise NoModelError("the model has learned nothing yet. Teach it with `streamnb learn FILE`.")
+            yield self._served
+
+    def refresh(self, wait_s: float = 0) -> bool:
+        """Apply the next updates, waiting for them. Returns whether the replica is known to be current."""
+        try:
+            entries = (
+                self._journal.following(UPDATES, self.copy.head, _ENTRIES_PER_READ, wait_s)
+                if self.copy
+                else []
+            )
+            for entry in entries:
+                with self._lock:
+                    assert self.copy
+                    self.copy.advance(entry)
+                    self._serve(self.copy)
+            return self._compare(busy=bool(entries))
+        except Conflict:
+            self.copy = None
+            return False
+
+    def catch_up(self) -> None:
+        """Reach at least the version that is current now."""
+        header = self._journal.header()
+        while not self.refresh():
+            copy = self.copy
+            if (
+                header
+                and copy
+                and copy.header.generation == header.generation
+                and copy.version > sequence(header.updates_head)
+            ):
+                return
+
+    def follow(self) -> None:
+        """Keep up in the background until `close`, so that no prediction ever waits for the store."""
+        self._thread = threading.Thread(target=self._follow, name="replica", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._stop.set()
+        if self._thread:
+            self._thread.join(4 * _FOLLOW_WAIT_S)
+
+    def _compare(self, busy: bool) -> bool:
+        """A log that stays silent may have been trimmed, replaced or rolled back; the header tells."""
+        header, copy = self._journal.header(), self.copy
+        if not header:
+            self.copy = None
+            return True
+        if copy and copy.header.generation == header.generation:
+            copy.saw(header)
+            if copy.head == header.updates_head:
+                return True
+            if busy or self._journal.following(UPDATES, copy.head, 1):
+                return False
+        if self._fold_settings is not None:
+            header.require_fold_settings(self._fold_settings)
+        self.copy = None
+        self.copy = load(self._journal, header)
+        with self._lock:
+            self._serve(self.copy)
+        return True
+
+    def _serve(self, copy: Copy) -> None:
+        if copy.model and len(copy.model.terms.order):
+            self._served = Version(copy.model, copy.version)
+        elif self._served and self._served.model is copy.model:
+            self._served = None
+
+    def _follow(self) -> None:
+        outage = Outage(log, self._stop)
+        while not self._stop.is_set():
+            try:
+                if self.refresh(_FOLLOW_WAIT_S) and not self.copy:
+                    self._stop.wait(_FOLLOW_WAIT_S)
+                outage.over()
+            except UnavailableError as error:
+                outage.wait(error)
+            except Exception as error:
+                # Whoever next reads the model gets this, rather than a model that has quietly stopped moving.
+                self._failure = error
+                return

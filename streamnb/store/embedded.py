@@ -1,0 +1,122 @@
+"""The store in the embedded SQLite file: a change is one transaction."""
+
+import secrets
+import sqlite3
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..database import Database
+from .protocol import LOG_BYTES, META, Change, Conflict, Entry, FullError, sequence
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS store_values (
+    model TEXT, name TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (model, name, key));
+CREATE TABLE IF NOT EXISTS store_entries (
+    model TEXT, name TEXT, sequence INTEGER, position TEXT NOT NULL, previous TEXT NOT NULL,
+    payload BLOB NOT NULL, PRIMARY KEY (model, name, sequence));
+CREATE TABLE IF NOT EXISTS store_leases (model TEXT PRIMARY KEY, holder TEXT NOT NULL, until_s REAL NOT NULL);
+"""
+
+
+class EmbeddedStore:
+    def __init__(self, home: Path, model: str) -> None:
+        self._database = Database(home, _SCHEMA)
+        self._model = model
+        self.address = f"the embedded file {self._database.path}"
+
+    def verify(self) -> None:
+        """SQLite evicts nothing."""
+
+    def table(self, table: str) -> dict[str, bytes]:
+        with self._database.transaction() as db:
+            return dict(
+                db.execute(
+                    "SELECT key, value FROM store_values WHERE model = ? AND name = ?", (self._model, table)
+                )
+            )
+
+    def get(self, table: str, keys: Sequence[str]) -> list[bytes | None]:
+        with self._database.transaction() as db:
+            return [self._value(db, table, key) for key in keys]
+
+    def entries(self, log: str, after: int, count: int, wait_s: float = 0) -> list[Entry]:
+        def look() -> list[Entry]:
+            with self._database.transaction() as db:
+                found = db.execute(
+                    "SELECT position, previous, payload FROM store_entries"
+                    " WHERE model = ? AND name = ? AND sequence > ? ORDER BY sequence LIMIT ?",
+                    (self._model, log, after, count),
+                )
+                return [Entry(*row) for row in found]
+
+        return self._database.wait(look, wait_s)
+
+    def apply(self, change: Change) -> str:
+        model = self._model
+        with self._database.transaction(write=True) as db:
+            self._check(db, change)
+            for name in change.drop:
+                db.execute("DELETE FROM store_values WHERE model = ? AND name = ?", (model, name))
+                db.execute("DELETE FROM store_entries WHERE model = ? AND name = ?", (model, name))
+            for (table, key), value in change.put.items():
+                self._put(db, table, key, value)
+            for log, last in change.trim.items():
+                db.execute(
+                    "DELETE FROM store_entries WHERE model = ? AND name = ? AND sequence <= ?",
+                    (model, log, last),
+                )
+            log, payload = change.append or ("", b"")
+            if len(payload) != change.freed_bytes:
+                log_bytes = int(self._value(db, META, LOG_BYTES) or 0) + len(payload) - change.freed_bytes
+                self._put(db, META, LOG_BYTES, b"%d" % log_bytes)
+            if not change.append:
+                return ""
+            previous = (self._value(db, META, log) or b"").decode()
+            position = f"{sequence(previous) + 1}:{secrets.token_hex(8)}"
+            entry = (model, log, sequence(position), position, previous, payload)
+            db.execute("INSERT INTO store_entries VALUES (?, ?, ?, ?, ?, ?)", entry)
+            self._put(db, META, log, position.encode())
+            return position
+
+    def lease(self, holder: str, seconds: float) -> bool:
+        now_s = time.time()
+        with self._database.transaction(write=True) as db:
+            written = db.execute(
+                "INSERT INTO store_leases VALUES (:model, :holder, :until) ON CONFLICT (model) DO UPDATE"
+                " SET holder = :holder, until_s = :until WHERE holder = :holder OR until_s <= :now",
+                {"model": self._model, "holder": holder, "until": now_s + seconds, "now": now_s},
+            )
+            return written.rowcount == 1
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _check(self, db: sqlite3.Connection, change: Change) -> None:
+        if any(self._value(db, table, key) != value for (table, key), value in change.expect.items()):
+            raise Conflict
+        if change.expect_entry:
+            log, position = change.expect_entry
+            query = "SELECT position FROM store_entries WHERE model = ? AND name = ? AND sequence = ?"
+            if db.execute(query, (self._model, log, sequence(position))).fetchone() != (position,):
+                raise Conflict
+        if (
+            change.max_log_bytes is not None
+            and int(self._value(db, META, LOG_BYTES) or 0) >= change.max_log_bytes
+        ):
+            raise FullError(f"the logs in {self.address} have reached merger.max_log_bytes")
+
+    def _value(self, db: sqlite3.Connection, table: str, key: str) -> bytes | None:
+        query = "SELECT value FROM store_values WHERE model = ? AND name = ? AND key = ?"
+        row = db.execute(query, (self._model, table, key)).fetchone()
+        return row[0] if row else None
+
+    def _put(self, db: sqlite3.Connection, table: str, key: str, value: bytes | None) -> None:
+        if value is None:
+            db.execute(
+                "DELETE FROM store_values WHERE model = ? AND name = ? AND key = ?", (self._model, table, key)
+            )
+        else:
+            db.execute(
+                "INSERT OR REPLACE INTO store_values VALUES (?, ?, ?, ?)", (self._model, table, key, value)
+            )
