@@ -1,19 +1,21 @@
-"""How every broker sizes messages, cuts them into pieces and spreads them over partitions."""
+"""How every broker groups its work: pieces of a send, runs for each partition and merged commits."""
 
 import random
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import length_hint
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .protocol import Headers
+from .protocol import Headers, Offsets
 
 MAX_MESSAGE_BYTES = 8 << 20
 MAX_BATCH_BYTES = 16 << 20
 _FRAMING_BYTES = 16
 _SHORTEST_RUN = 64
+_COMMIT_EVERY_S = 0.05
 
 Indices = NDArray[np.int64]
 
@@ -77,6 +79,29 @@ def pieces(indices: Indices, sizes: NDArray[np.int64], budget_bytes: int) -> Ite
         stop = max(start + 1, int(ends.searchsorted(used + budget_bytes, "right")))
         yield indices[start:stop]
         start = stop
+
+
+class Commits:
+    """Merges commits that come close together: a busy worker makes hundreds of small batches a second."""
+
+    def __init__(self, write: Callable[[Offsets], None]) -> None:
+        self._write = write
+        self._waiting: Offsets = {}
+        self._due_at = 0.0
+
+    def add(self, next_offsets: Mapping[int, int], assigned: Sequence[int]) -> None:
+        self._waiting |= {p: int(next_offsets[p]) for p in assigned if p in next_offsets}
+        self.flush_if_due()
+
+    def flush_if_due(self) -> None:
+        if time.monotonic() >= self._due_at:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._waiting:
+            next_offsets, self._waiting = self._waiting, {}
+            self._due_at = time.monotonic() + _COMMIT_EVERY_S
+            self._write(next_offsets)
 
 
 class Rotation:

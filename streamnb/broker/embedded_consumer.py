@@ -186,7 +186,7 @@ class EmbeddedConsumer:
 
     def commit(self, next_offsets: Mapping[int, int]) -> None:
         if self._membership:
-            self._membership.commit({p: offset for p, offset in next_offsets.items() if p in self._assigned})
+            self._membership.commits.add(next_offsets, self._assigned)
 
     def close(self) -> None:
         if self._membership:

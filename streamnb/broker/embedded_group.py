@@ -5,11 +5,12 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Mapping
 from contextlib import suppress
 
 from ..database import Database
 from ..errors import UnavailableError
+from .batching import Commits
+from .protocol import Offsets
 
 _LONGEST_BATCH_S = 300
 """A member that has not polled for this long is stuck, and stops its heartbeats. So does Kafka's."""
@@ -28,6 +29,7 @@ class Membership:
         self._timeout_s = timeout_s
         self._host = _host()
         self._id = ""
+        self.commits = Commits(self._commit)
         self._polled_at = time.monotonic()
         self._left = threading.Event()
         self._heart = threading.Thread(target=self._beat, name="streamnb-heartbeat", daemon=True)
@@ -36,6 +38,8 @@ class Membership:
     def seat(self) -> tuple[int, list[str]] | None:
         """This member's rank and the roster, or None while the group settles. Call it between batches."""
         self._polled_at = time.monotonic()
+        # Whoever takes over a partition starts from its commit.
+        self.commits.flush()
         with self._database.transaction() as sql:
             query = (
                 "SELECT id, host, pid, expires_at, roster FROM broker_members "
@@ -60,17 +64,18 @@ class Membership:
                 seen = {row[0]: row[4] for row in sql.execute(query, self._place)}
         return (members.index(self._id), members) if seen == dict.fromkeys(members, roster) else None
 
-    def commit(self, next_offsets: Mapping[int, int]) -> None:
+    def _commit(self, next_offsets: Offsets) -> None:
         """An expelled member's commit is dropped, since its partitions have another reader by now."""
         with suppress(UnavailableError), self._database.transaction(write=True) as sql:
             sql.executemany(
                 "REPLACE INTO broker_commits SELECT group_name, topic, ?, ? FROM broker_members WHERE id = ?",
-                [(int(partition), int(offset), self._id) for partition, offset in next_offsets.items()],
+                [(partition, offset, self._id) for partition, offset in next_offsets.items()],
             )
 
     def leave(self) -> None:
         if self._left.is_set():
             return
+        self.commits.flush()
         self._left.set()
         self._heart.join()
         with suppress(UnavailableError), self._database.transaction(write=True) as sql:

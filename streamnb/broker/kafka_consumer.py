@@ -11,11 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .batching import MAX_BATCH_BYTES, lengths
+from .batching import MAX_BATCH_BYTES, Commits, lengths
 from .kafka_broker import REFRESH_S, KafkaBroker
 from .protocol import Batch, Headers, Message, Offsets, OutOfRangeError, Reassigned
-
-_COMMIT_EVERY_S = 0.05
 
 
 class Columns(NamedTuple):
@@ -29,11 +27,13 @@ class Columns(NamedTuple):
     all_headers: Callable[[list[Any]], list[Headers | None]]
 
 
-class Run(NamedTuple):
+class _Run(NamedTuple):
     """Consecutive records of one partition, perhaps none, and the position after them."""
 
     partition: int
     records: list[Any]
+    values: list[bytes | None]
+    size_bytes: int
     next_offset: int
 
 
@@ -82,9 +82,8 @@ class KafkaConsumer(ABC):
         self._announced = True
         self._positions: Offsets = {}
         self._reading = False
-        self._fetched: deque[Run] = deque()
-        self._uncommitted: Offsets = {}
-        self._commit_at = 0.0
+        self._fetched: deque[_Run] = deque()
+        self._commits = Commits(self._commit)
         self._refresh_at = 0.0
         self._closed = False
         # The clients would retry a missing topic or a refused login in silence.
@@ -92,7 +91,7 @@ class KafkaConsumer(ABC):
 
     @abstractmethod
     def _fetch(self, max_messages: int, wait_s: float) -> None:
-        """Poll the client and add to `_fetched`. Rebalances call `_on_revoke` and `_on_assign` meanwhile."""
+        """Poll the client and `_add` what it gives. A rebalance calls `_on_revoke`, then `_on_assign`."""
 
     @abstractmethod
     def _read_from(self, next_offsets: Offsets) -> None:
@@ -106,7 +105,7 @@ class KafkaConsumer(ABC):
     def _close(self) -> None: ...
 
     def poll(self, max_messages: int, wait_s: float) -> Batch:
-        self._send_commit()
+        self._commits.flush_if_due()
         if self._group is None:
             self._take_every_partition()
         deadline = time.monotonic() + wait_s
@@ -136,25 +135,26 @@ class KafkaConsumer(ABC):
 
     def commit(self, next_offsets: Mapping[int, int]) -> None:
         if self._group is not None:
-            assigned = self._assigned or []
-            self._uncommitted |= {p: int(next_offsets[p]) for p in assigned if p in next_offsets}
-            self._send_commit()
+            self._commits.add(next_offsets, self._assigned or [])
 
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self._send_commit(now=True)
+            self._commits.flush()
             self._close()
 
-    def _send_commit(self, now: bool = False) -> None:
-        """A busy worker makes hundreds of small batches a second, so their commits are merged."""
-        if self._uncommitted and (now or time.monotonic() >= self._commit_at):
-            next_offsets, self._uncommitted = self._uncommitted, {}
-            self._commit_at = time.monotonic() + _COMMIT_EVERY_S
-            self._commit(next_offsets)
+    def _add(self, partition: int, records: list[Any], next_offset: int) -> int:
+        """Queue records to be handed out, and return the size of their values."""
+        run = self._run(partition, records, next_offset)
+        self._fetched.append(run)
+        return run.size_bytes
+
+    def _run(self, partition: int, records: list[Any], next_offset: int) -> _Run:
+        values = list(map(self.columns.value, records))
+        return _Run(partition, records, values, sum(map(len, filter(None, values))), next_offset)
 
     def _on_revoke(self) -> None:
-        self._send_commit(now=True)
+        self._commits.flush()
         self._assigned, self._positions, self._announced, self._reading = None, {}, True, False
         self._fetched.clear()
 
@@ -183,29 +183,26 @@ class KafkaConsumer(ABC):
         values: list[bytes | None] = []
         room_bytes = MAX_BATCH_BYTES
         while self._fetched:
-            partition, run, next_offset = self._fetched.popleft()
-            position = self._positions.get(partition)
-            if position is None or not self._reading or next_offset <= position:
+            run = self._fetched.popleft()
+            position = self._positions.get(run.partition)
+            if position is None or not self._reading or run.next_offset <= position:
                 continue
-            if run and read.offset(run[0]) < position:
-                run = run[bisect_left(run, position, key=read.offset) :]
-            run_values = list(map(read.value, run))
-            room_bytes -= sum(map(len, filter(None, run_values)))
-            count = min(len(run), max_messages - len(values))
-            if room_bytes < 0:
-                ends = np.cumsum(lengths(run_values))
-                count = min(
-                    count,
-                    max(int(ends.searchsorted(ends[-1] + room_bytes, "right")), not values) if run else 0,
-                )
-            if count < len(run):
-                self._fetched.appendleft(Run(partition, run[count:], next_offset))
+            if run.records and read.offset(run.records[0]) < position:
+                fresh = run.records[bisect_left(run.records, position, key=read.offset) :]
+                run = self._run(run.partition, fresh, run.next_offset)
+            count = min(len(run.records), max_messages - len(values))
+            if run.size_bytes > room_bytes:
+                fitting = int(np.cumsum(lengths(run.values)).searchsorted(room_bytes, "right"))
+                count = min(count, max(fitting, 0 if values else 1))
+            if count < len(run.records):
+                self._fetched.appendleft(self._run(run.partition, run.records[count:], run.next_offset))
                 if count:
-                    self._positions[partition] = read.offset(run[count - 1]) + 1
-                records += run[:count]
-                values += run_values[:count]
+                    self._positions[run.partition] = read.offset(run.records[count - 1]) + 1
+                records += run.records[:count]
+                values += run.values[:count]
                 break
-            records += run
-            values += run_values
-            self._positions[partition] = next_offset
+            records += run.records
+            values += run.values
+            room_bytes -= run.size_bytes
+            self._positions[run.partition] = run.next_offset
         return KafkaBatch(values, dict(self._positions), records, read)

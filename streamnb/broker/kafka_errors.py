@@ -66,6 +66,8 @@ class Reporter:
             return DeniedError(line)
         if code in _FINAL:
             return StreamnbError(line)
+        if re.search("disconnected|handshake", cause, re.IGNORECASE):
+            line += " If the broker is up, check that kafka.tls and username suit this port."
         return SettlingError(line) if code in _SETTLING else UnavailableError(line)
 
     def bad_setting(self, cause: str) -> ConfigError:
