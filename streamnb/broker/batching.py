@@ -43,7 +43,7 @@ class Outgoing:
         if any(column is not None and len(column) != len(values) for column in (keys, headers)):
             raise ValueError("keys and headers must be as long as values")
         return cls(
-            values,
+            values if isinstance(values, list) else list(values),
             keys if keys and keys.count(None) < len(keys) else None,
             headers if headers and any(headers) else None,
         )

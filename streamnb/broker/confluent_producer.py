@@ -1,9 +1,10 @@
 """Sending with confluent-kafka."""
 
 import time
-from collections import Counter
+from collections import Counter, deque
 from functools import partial
-from itertools import repeat
+from itertools import count, repeat
+from operator import length_hint
 from typing import Any
 
 import confluent_kafka as ck
@@ -14,6 +15,7 @@ from .confluent_client import Connection
 from .kafka_broker import TIMEOUT_S, KafkaBroker
 from .kafka_errors import TOO_LARGE
 from .kafka_producer import MAX_REQUEST_BYTES, KafkaProducer, Shares
+from .protocol import Headers
 
 
 class ConfluentProducer(KafkaProducer):
@@ -60,22 +62,29 @@ class ConfluentProducer(KafkaProducer):
         return self._refused(messages) if self._failures else []
 
     def _produce(self, client: Any, topic: str, partition: int, messages: Outgoing, run: slice) -> None:
-        produce = client.produce
+        def produce(value: bytes | None, key: bytes | None, headers: Headers | None, index: int) -> None:
+            if headers:
+                report = partial(_report, self._failures, index)
+                client.produce(topic, value, key, partition, report, headers=list(headers))
+            else:
+                client.produce(topic, value, key, partition)
+
+        values = messages.values[run]
+        unsent = iter(values)
         keys = messages.keys[run] if messages.keys else repeat(None)
-        all_headers = messages.headers[run] if messages.headers else repeat(None)
-        index = run.start
-        for value, key, headers in zip(messages.values[run], keys, all_headers, strict=False):
+        if messages.headers:
+            calls = map(produce, unsent, keys, messages.headers[run], count(run.start))
+        else:
+            # This loop runs in C, and costs less than the client's own produce_batch.
+            calls = map(client.produce, repeat(topic), unsent, keys, repeat(partition))
+        while length_hint(unsent):
             try:
-                if headers:
-                    report = partial(_report, self._failures, index)
-                    produce(topic, value, key, partition, report, headers=list(headers))
-                else:
-                    produce(topic, value, key, partition)
-            except BufferError:
-                self._failures.append((index, KafkaError(KafkaError.MSG_SIZE_TOO_LARGE), None))
-            except KafkaException as error:
-                self._failures.append((index, error.args[0], None))
-            index += 1
+                deque(calls, maxlen=0)
+            except (BufferError, KafkaException) as error:
+                # A full queue is treated like a full batch: the message goes again with fewer others.
+                full = isinstance(error, BufferError)
+                cause = KafkaError(KafkaError.MSG_SIZE_TOO_LARGE) if full else error.args[0]
+                self._failures.append((run.start + len(values) - length_hint(unsent) - 1, cause, None))
 
     def _refused(self, messages: Outgoing) -> list[int]:
         """A callback for each message would cost more than sending it, so plain ones are found by content."""
