@@ -21,7 +21,7 @@ from .wire import bounded, require
 MIN_SMOOTHING = 1e-10
 VARIANCE_SHARE = 1e-9
 MIN_VARIANCE = 1e-100
-_HELD_BACK = 30.0
+_HELD_BACK = 1e6
 
 
 class SparseTerms(Struct, frozen=True, tag="sparse"):

@@ -9,7 +9,7 @@ from operator import length_hint
 import numpy as np
 from numpy.typing import NDArray
 
-from .protocol import Headers, Offsets
+from .protocol import Headers, Noted
 
 MAX_MESSAGE_BYTES = 8 << 20
 MAX_BATCH_BYTES = 16 << 20
@@ -84,13 +84,13 @@ def pieces(indices: Indices, sizes: NDArray[np.int64], budget_bytes: int) -> Ite
 class Commits:
     """Merges commits that come close together: a busy worker makes hundreds of small batches a second."""
 
-    def __init__(self, write: Callable[[Offsets], None]) -> None:
+    def __init__(self, write: Callable[[Noted], None]) -> None:
         self._write = write
-        self._waiting: Offsets = {}
+        self._waiting: Noted = {}
         self._due_at = 0.0
 
-    def add(self, next_offsets: Mapping[int, int], assigned: Sequence[int]) -> None:
-        self._waiting |= {p: int(next_offsets[p]) for p in assigned if p in next_offsets}
+    def add(self, next_offsets: Mapping[int, int], notes: Mapping[int, str], assigned: Sequence[int]) -> None:
+        self._waiting |= {p: (int(next_offsets[p]), notes.get(p, "")) for p in assigned if p in next_offsets}
         self.flush_if_due()
 
     def flush_if_due(self) -> None:
@@ -99,9 +99,9 @@ class Commits:
 
     def flush(self) -> None:
         if self._waiting:
-            next_offsets, self._waiting = self._waiting, {}
+            commits, self._waiting = self._waiting, {}
             self._due_at = time.monotonic() + _COMMIT_EVERY_S
-            self._write(next_offsets)
+            self._write(commits)
 
 
 class Rotation:

@@ -15,7 +15,7 @@ from .confluent_consumer import ConfluentConsumer
 from .confluent_producer import ConfluentProducer
 from .kafka_broker import TIMEOUT_S, KafkaBroker, Layout
 from .kafka_errors import TOPIC_EXISTS, UNKNOWN_TOPIC
-from .protocol import Consumer, Offsets, Producer
+from .protocol import Consumer, Noted, Offsets, Producer
 
 T = TypeVar("T")
 
@@ -83,7 +83,7 @@ class ConfluentBroker(KafkaBroker):
         futures = self._admin().create_topics([NewTopic(topic, self.config.partitions)])
         self._results(f"create topic {topic}", futures, TOPIC_EXISTS)
 
-    def _committed(self, group: str, topic: str, partitions: int) -> Offsets:
+    def _committed(self, group: str, topic: str, partitions: int) -> Noted:
         doing = f"read the offsets of group {group}"
         request = ck.ConsumerGroupTopicPartitions(
             group, [TopicPartition(topic, p) for p in range(partitions)]
@@ -94,4 +94,4 @@ class ConfluentBroker(KafkaBroker):
         for place in places:
             if place.error:
                 raise self._connection.error(doing, place.error)
-        return {place.partition: place.offset for place in places}
+        return {place.partition: (place.offset, place.metadata or "") for place in places}

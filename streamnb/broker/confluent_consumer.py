@@ -13,7 +13,7 @@ from .batching import MAX_BATCH_BYTES
 from .confluent_client import Connection
 from .kafka_broker import REFRESH_S, TIMEOUT_S, KafkaBroker
 from .kafka_consumer import Columns, KafkaConsumer
-from .protocol import Headers, Offsets
+from .protocol import Headers, Noted, Offsets
 
 _CHUNK = 1000
 """Messages taken from the client at once: few enough to stay in the CPU's cache while they are sorted out."""
@@ -124,9 +124,10 @@ class ConfluentConsumer(KafkaConsumer):
         with self._connection.translated(self._doing):
             self._client.assign(self._places(next_offsets))
 
-    def _commit(self, next_offsets: Offsets) -> None:
+    def _commit(self, commits: Noted) -> None:
+        places = [TopicPartition(self._topic, p, offset, note) for p, (offset, note) in commits.items()]
         with suppress(KafkaException):
-            self._client.commit(offsets=self._places(next_offsets), asynchronous=True)
+            self._client.commit(offsets=places, asynchronous=True)
 
     def _close(self) -> None:
         def close() -> None:

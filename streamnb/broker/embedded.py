@@ -27,7 +27,7 @@ CREATE TABLE IF NOT EXISTS broker_runs (
     PRIMARY KEY (topic, partition, next_offset)
 );
 CREATE TABLE IF NOT EXISTS broker_commits (
-    group_name TEXT, topic TEXT, partition INTEGER, next_offset INTEGER NOT NULL,
+    group_name TEXT, topic TEXT, partition INTEGER, next_offset INTEGER NOT NULL, note TEXT NOT NULL,
     PRIMARY KEY (group_name, topic, partition)
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS broker_members (
@@ -66,6 +66,11 @@ class EmbeddedBroker:
     def committed(self, group: str, topic: str) -> Offsets:
         with self._database.transaction() as sql:
             query = "SELECT partition, next_offset FROM broker_commits WHERE group_name = ? AND topic = ?"
+            return dict(sql.execute(query, (group, topic)))
+
+    def commit_notes(self, group: str, topic: str) -> dict[int, str]:
+        with self._database.transaction() as sql:
+            query = "SELECT partition, note FROM broker_commits WHERE group_name = ? AND topic = ?"
             return dict(sql.execute(query, (group, topic)))
 
     def consumer(self, topic: str, group: str | None) -> Consumer:

@@ -184,9 +184,9 @@ class EmbeddedConsumer:
     def pause(self) -> None:
         self._paused = True
 
-    def commit(self, next_offsets: Mapping[int, int]) -> None:
+    def commit(self, next_offsets: Mapping[int, int], notes: Mapping[int, str] = {}) -> None:
         if self._membership:
-            self._membership.commits.add(next_offsets, self._assigned)
+            self._membership.commits.add(next_offsets, notes, self._assigned)
 
     def close(self) -> None:
         if self._membership:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from ..database import Database
 from ..errors import UnavailableError
 from .batching import Commits
-from .protocol import Offsets
+from .protocol import Noted
 
 _LONGEST_BATCH_S = 300
 """A member that has not polled for this long is stuck, and stops its heartbeats. So does Kafka's."""
@@ -64,12 +64,12 @@ class Membership:
                 seen = {row[0]: row[4] for row in sql.execute(query, self._place)}
         return (members.index(self._id), members) if seen == dict.fromkeys(members, roster) else None
 
-    def _commit(self, next_offsets: Offsets) -> None:
+    def _commit(self, commits: Noted) -> None:
         """An expelled member's commit is dropped, since its partitions have another reader by now."""
         with suppress(UnavailableError), self._database.transaction(write=True) as sql:
             sql.executemany(
-                "REPLACE INTO broker_commits SELECT group_name, topic, ?, ? FROM broker_members WHERE id = ?",
-                [(partition, offset, self._id) for partition, offset in next_offsets.items()],
+                "REPLACE INTO broker_commits SELECT group_name, topic, ?, ?, ? FROM broker_members WHERE id = ?",
+                [(partition, *commit, self._id) for partition, commit in commits.items()],
             )
 
     def leave(self) -> None:

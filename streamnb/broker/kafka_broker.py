@@ -12,7 +12,7 @@ from typing import TypeVar
 from ..config.kafka import KafkaConfig
 from ..errors import StreamnbError
 from .kafka_errors import Reporter, SettlingError
-from .protocol import MissingTopicError, Offsets, Topic
+from .protocol import MissingTopicError, Noted, Offsets, Topic
 
 T = TypeVar("T")
 
@@ -50,7 +50,7 @@ class KafkaBroker(ABC):
         """Finding that the topic exists is no error."""
 
     @abstractmethod
-    def _committed(self, group: str, topic: str, partitions: int) -> Offsets: ...
+    def _committed(self, group: str, topic: str, partitions: int) -> Noted: ...
 
     @abstractmethod
     def close(self) -> None:
@@ -80,11 +80,17 @@ class KafkaBroker(ABC):
         return layout
 
     def committed(self, group: str, topic: str) -> Offsets:
-        def read() -> Offsets:
+        return {partition: offset for partition, (offset, _) in self._noted(group, topic).items()}
+
+    def commit_notes(self, group: str, topic: str) -> dict[int, str]:
+        return {partition: note for partition, (_, note) in self._noted(group, topic).items()}
+
+    def _noted(self, group: str, topic: str) -> Noted:
+        def read() -> Noted:
             layout = self._describe(topic)
             return self._committed(group, topic, layout.partitions) if layout else {}
 
-        return {partition: offset for partition, offset in self._ask(read).items() if offset >= 0}
+        return {partition: commit for partition, commit in self._ask(read).items() if commit[0] >= 0}
 
     def _topic(self, name: str) -> Topic | None:
         layout = self._describe(name)

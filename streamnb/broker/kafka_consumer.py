@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from .batching import MAX_BATCH_BYTES, Commits, lengths
 from .kafka_broker import REFRESH_S, KafkaBroker
-from .protocol import Batch, Headers, Message, Offsets, OutOfRangeError, Reassigned
+from .protocol import Batch, Headers, Message, Noted, Offsets, OutOfRangeError, Reassigned
 
 
 class Columns(NamedTuple):
@@ -98,7 +98,7 @@ class KafkaConsumer(ABC):
         """Fetch these assigned partitions from these offsets, and no others."""
 
     @abstractmethod
-    def _commit(self, next_offsets: Offsets) -> None:
+    def _commit(self, commits: Noted) -> None:
         """Neither waits nor raises."""
 
     @abstractmethod
@@ -133,9 +133,9 @@ class KafkaConsumer(ABC):
             self._reading = False
             self._read_from({})
 
-    def commit(self, next_offsets: Mapping[int, int]) -> None:
+    def commit(self, next_offsets: Mapping[int, int], notes: Mapping[int, str] = {}) -> None:
         if self._group is not None:
-            self._commits.add(next_offsets, self._assigned or [])
+            self._commits.add(next_offsets, notes, self._assigned or [])
 
     def close(self) -> None:
         if not self._closed:

@@ -15,7 +15,7 @@ from .kafka_errors import UNKNOWN_TOPIC
 from .kafka_python_client import Connector
 from .kafka_python_consumer import KafkaPythonConsumer
 from .kafka_python_producer import KafkaPythonProducer
-from .protocol import Consumer, Offsets, Producer
+from .protocol import Consumer, Noted, Offsets, Producer
 
 
 class KafkaPythonBroker(KafkaBroker):
@@ -66,7 +66,9 @@ class KafkaPythonBroker(KafkaBroker):
         with self._admin(f"create topic {topic}") as admin, suppress(errors.TopicAlreadyExistsError):
             admin.create_topics({topic: {"num_partitions": self.config.partitions}})
 
-    def _committed(self, group: str, topic: str, partitions: int) -> Offsets:
+    def _committed(self, group: str, topic: str, partitions: int) -> Noted:
         with self._admin(f"read the offsets of group {group}") as admin:
             found = admin.list_group_offsets({group: [TopicPartition(topic, p) for p in range(partitions)]})
-        return {place.partition: commit.offset for place, commit in found[group].items()}
+        return {
+            place.partition: (commit.offset, commit.metadata or "") for place, commit in found[group].items()
+        }

@@ -13,7 +13,7 @@ from .batching import MAX_BATCH_BYTES
 from .kafka_broker import REFRESH_S, KafkaBroker
 from .kafka_consumer import Columns, KafkaConsumer
 from .kafka_python_client import Connector
-from .protocol import Offsets
+from .protocol import Noted, Offsets
 
 
 class _Listener(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
@@ -117,10 +117,10 @@ class KafkaPythonConsumer(KafkaConsumer):
             self._client.seek(place, next_offsets.get(place.partition, 0))
             (self._client.resume if place.partition in next_offsets else self._client.pause)(place)
 
-    def _commit(self, next_offsets: Offsets) -> None:
+    def _commit(self, commits: Noted) -> None:
         commit = {
-            TopicPartition(self._topic, p): OffsetAndMetadata(offset, "", -1)
-            for p, offset in next_offsets.items()
+            TopicPartition(self._topic, p): OffsetAndMetadata(offset, note, -1)
+            for p, (offset, note) in commits.items()
         }
         self._last_commit |= commit
         with suppress(errors.KafkaError):

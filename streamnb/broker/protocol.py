@@ -17,6 +17,8 @@ from ..errors import GapError, UnavailableError
 Headers = Sequence[tuple[str, bytes | None]]
 Offsets = dict[int, int]
 """Partition to the next offset to read."""
+Noted = dict[int, tuple[int, str]]
+"""Partition to a committed offset and the note that goes with it."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class Consumer(Protocol):
     def pause(self) -> None:
         """Deliver nothing until the next `seek`. Polling still keeps the consumer in its group."""
 
-    def commit(self, next_offsets: Mapping[int, int]) -> None:
+    def commit(self, next_offsets: Mapping[int, int], notes: Mapping[int, str] = {}) -> None:
         """Record the group's offsets without waiting, by the next `poll` or so.
 
         A commit lost to a rebalance or an outage is no error.
@@ -142,6 +144,9 @@ class Broker(Protocol):
 
     def committed(self, group: str, topic: str) -> Offsets:
         """The group's offsets, for those partitions that have one."""
+
+    def commit_notes(self, group: str, topic: str) -> dict[int, str]:
+        """The note committed with each of those offsets, which may be empty."""
 
     def consumer(self, topic: str, group: str | None) -> Consumer:
         """Join `group`. With None, take every partition and join nothing."""

@@ -16,9 +16,10 @@ def test_commits_arrive_by_polling_or_closing_and_never_by_themselves(broker, pr
     reader.consumer.commit({0: 2, 1: 0})
     reader.until(lambda: broker.committed(topic, topic) == {0: 2, 1: 0})
     reader.consumer.commit({0: 3})
-    reader.consumer.commit({0: 4})
+    reader.consumer.commit({0: 4}, {0: "note"})
     reader.close()
     assert broker.committed(topic, topic) == {0: 4, 1: 0}
+    assert broker.commit_notes(topic, topic) == {0: "note", 1: ""}
     assert broker.committed(f"{topic}-other", topic) == {}
 
 

@@ -1,0 +1,165 @@
+"""The application, and the flags that every command shares."""
+
+import functools
+import inspect
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .terminal import say, start_logging
+
+if TYPE_CHECKING:
+    from streamnb.backend import Backend
+    from streamnb.config.service import Config
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+model_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look into and manage the model.")
+app.add_typer(model_app, name="model")
+
+Command = Callable[..., None]
+
+
+@dataclass(frozen=True)
+class Flag:
+    key: str
+    """The dotted setting that it overrides."""
+    kind: Any
+    metavar: str
+    help: str
+
+
+_SHARED = {
+    "config": Flag("", str, "FILE", "The configuration. [default: streamnb.toml, or STREAMNB_CONFIG]"),
+    "model": Flag("model.name", str, "NAME", "The model's name. [STREAMNB_MODEL]"),
+    "kafka": Flag("kafka.servers", str, "HOST:PORT", "Kafka's servers. [STREAMNB_KAFKA]"),
+    "redis": Flag("redis.url", str, "URL", "Redis's address. [STREAMNB_REDIS]"),
+    "home": Flag("home", str, "FOLDER", "The embedded backend's folder. [STREAMNB_HOME]"),
+}
+FILE_FLAGS = {
+    "format": Flag("files.format", str, "FORMAT", "csv, tsv, jsonl, json, parquet or libsvm."),
+    "encoding": Flag("files.encoding", str, "NAME", "The text's encoding. [default: utf-8]"),
+    "columns": Flag("files.columns", list[str], "A,B,...", "The columns of a table that has no header."),
+    "skip": Flag("files.skip", int, "N", "Lines to drop from the top of a table."),
+    "na": Flag("files.na", list[str], "TEXT", "A cell that means a missing value. May be repeated."),
+    "ignore": Flag("files.ignore", list[str], "A,B,...", "Columns to leave out."),
+    "delimiter": Flag("files.delimiter", str, "CHARACTER", 'What separates cells, such as ";" or tab.'),
+    "decimal": Flag("files.decimal", str, "MARK", 'The decimal mark, "." or ",".'),
+    "quote": Flag("files.quote", str, "KIND", "How cells are quoted: double, single or none."),
+    "first_index": Flag("files.first_index", int, "0|1", "A LIBSVM file's first index."),
+}
+
+
+class Invocation:
+    """The flags given to a command, and the configuration that they lead to."""
+
+    def __init__(self, flags: dict[str, Any]) -> None:
+        self.path: str | None = flags.pop("", None)
+        self.flags = flags
+
+    @functools.cached_property
+    def config(self) -> "Config":
+        from streamnb.config.load import load
+
+        return load(self.path, self.flags)
+
+    @contextmanager
+    def backend(self) -> Iterator["Backend"]:
+        from streamnb.backend import Backend
+
+        with Backend(self.config) as backend:
+            say(f'streamnb: model "{self.config.model.name}" on {backend.describe()}')
+            yield backend
+
+
+def _parameters(flags: dict[str, Flag]) -> list[inspect.Parameter]:
+    return [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[
+                flag.kind | None,
+                typer.Option(f"--{name.replace('_', '-')}", metavar=flag.metavar, help=flag.help),
+            ],
+        )
+        for name, flag in flags.items()
+    ]
+
+
+def _settings(flags: dict[str, Flag], given: dict[str, Any]) -> dict[str, Any]:
+    """Take the flags' values out of a command's arguments."""
+    settings = {}
+    for name, flag in flags.items():
+        value = given.pop(name)
+        if value and flag.metavar == "A,B,...":
+            value = [part.strip() for item in value for part in item.split(",")]
+        if value is not None and value != []:
+            settings[flag.key] = value
+    return settings
+
+
+def command(
+    flags: dict[str, Flag] | None = None,
+    group: typer.Typer = app,
+    name: str | None = None,
+    log_level: int = logging.WARNING,
+) -> Callable[[Command], Command]:
+    """Register a function whose first argument is an Invocation, with the shared flags and any others."""
+    all_flags = (flags or {}) | _SHARED
+
+    def register(function: Command) -> Command:
+        def run(context: typer.Context, **arguments: Any) -> None:
+            start_logging(log_level)
+            settings = context.obj | _settings(all_flags, arguments)
+            function(Invocation(settings), **arguments)
+
+        own = list(inspect.signature(function).parameters.values())[1:]
+        group.command(name or function.__name__, help=function.__doc__)(
+            _with_parameters(run, own + _parameters(all_flags))
+        )
+        return function
+
+    return register
+
+
+def _with_parameters(function: Command, parameters: list[inspect.Parameter]) -> Command:
+    context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
+    function.__signature__ = inspect.Signature([context, *parameters])  # type: ignore[attr-defined]
+    function.__annotations__ = {parameter.name: parameter.annotation for parameter in [context, *parameters]}
+    return function
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"streamnb {version('streamnb')}")
+        raise typer.Exit
+
+
+def _root(context: typer.Context, **arguments: Any) -> None:
+    """Streaming Naive Bayes: learn from labeled events and classify new ones. Try `streamnb demo`."""
+    context.obj = _settings(_SHARED, arguments)
+
+
+_VERSION = inspect.Parameter(
+    "version",
+    inspect.Parameter.KEYWORD_ONLY,
+    default=False,
+    annotation=Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ],
+)
+app.callback()(_with_parameters(_root, [*_parameters(_SHARED), _VERSION]))
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Files = Annotated[
+    list[str], typer.Argument(metavar="FILE...", help="Files of rows, or - for standard input.")
+]

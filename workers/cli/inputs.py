@@ -1,0 +1,54 @@
+"""Reading the files named on a command line, with progress and a report of the rows refused."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import typer
+
+from .terminal import progress, say
+
+if TYPE_CHECKING:
+    from streamnb.config.service import Config
+    from streamnb.files import Chunk
+
+_ROWS_REPORTED = 100
+
+
+class Inputs:
+    """A command refuses rows with `chunk.refuse`, and they are reported when it asks for the next chunk."""
+
+    def __init__(
+        self, config: "Config", labeled: bool, keep_columns: bool = False, show_progress: bool = True
+    ) -> None:
+        self._config = config
+        self._labeled, self._keep_columns, self._show_progress = labeled, keep_columns, show_progress
+        self.accepted = self.refused = 0
+
+    def chunks(self, path: str) -> Iterator["Chunk"]:
+        from streamnb.files import read
+
+        name = "standard input" if path == "-" else path
+        chunks = read(
+            path,
+            self._config.files,
+            self._config.model,
+            labeled=self._labeled,
+            keep_columns=self._keep_columns,
+        )
+        with progress(name, self._show_progress) as show:
+            for chunk in chunks:
+                for warning in chunk.warnings:
+                    say(f"warning: {warning}")
+                yield chunk
+                for line, reason in chunk.refused[: max(_ROWS_REPORTED - self.refused, 0)]:
+                    say(f"{name}, line {line}: {reason}")
+                self.accepted += len(chunk.events)
+                self.refused += len(chunk.refused)
+                show(chunk.done_bytes, chunk.total_bytes, f"{self.accepted:,} rows")
+
+    def finish(self) -> None:
+        """Exit with status 1 if any row was refused."""
+        if self.refused:
+            shown = f"; the first {_ROWS_REPORTED} are shown" if self.refused > _ROWS_REPORTED else ""
+            say(f"streamnb: refused {self.refused:,} of {self.accepted + self.refused:,} rows{shown}")
+            raise typer.Exit(1)

@@ -1,0 +1,83 @@
+"""`streamnb predict`."""
+
+import sys
+import threading
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .app import FILE_FLAGS, Files, Invocation, command
+from .inputs import Inputs
+from .terminal import emit, say
+
+if TYPE_CHECKING:
+    from streamnb.backend import Backend
+    from streamnb.replica import Replica
+
+
+@command(FILE_FLAGS)
+def predict(
+    call: Invocation,
+    files: Files,
+    top: Annotated[
+        str | None, typer.Option(metavar="N|all", help="Add the likeliest classes' probabilities.")
+    ] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Add what counted for the winner.")] = False,
+) -> None:
+    """Score rows with the current model, as JSON Lines in input order."""
+    from streamnb.answers import answer
+    from streamnb.features.encoder import Encoder
+    from streamnb.features.events import Events
+
+    call.flags["scorer.top"] = int(top) if top and top.isdecimal() else top
+    call.flags["scorer.explain"] = explain or None
+    config = call.config
+    inputs = Inputs(config, labeled=False, show_progress=not sys.stdout.isatty())
+    encoder = Encoder(config.settings)
+    with call.backend() as backend, current(backend).reading() as version:
+        for path in files:
+            for chunk in inputs.chunks(path):
+                events = Events.of(chunk.events)
+                ids = [
+                    line if own is None else own
+                    for own, line in zip(events.values(config.model.id), chunk.lines, strict=True)
+                ]
+                predictions, refused = answer(
+                    version.model, version.number, encoder, events, ids, config.scorer
+                )
+                chunk.refuse(refused)
+                emit(predictions)
+    inputs.finish()
+
+
+def current(backend: "Backend") -> "Replica":
+    """The published model. The embedded backend may have no merger running, so its work is done here."""
+    from streamnb.replica import Replica
+
+    from ..merger import Merger
+
+    config = backend.config
+    replica = Replica(backend.journal, config.model.fold_settings())
+    replica.catch_up()
+    if backend.is_embedded and _outdated(backend, replica):
+        Merger(backend, threading.Event(), drain=True).run()
+        replica.catch_up()
+    if (
+        replica.copy
+        and replica.copy.model
+        and (changed := config.settings.reads_differently(replica.copy.model.settings))
+    ):
+        say(f"warning: the model is computed with another {changed} than is set here. Restart the merger.")
+    return replica
+
+
+def _outdated(backend: "Backend", replica: "Replica") -> bool:
+    copy = replica.copy
+    if not copy:
+        return False
+    unmerged = copy.header.merged != copy.header.deltas_head
+    return (
+        unmerged
+        or not backend.journal.summary().tuned
+        or bool(copy.model and backend.config.settings.reads_differently(copy.model.settings))
+    )

@@ -1,0 +1,109 @@
+"""`streamnb send` and `streamnb tail`."""
+
+import json
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from .app import FILE_FLAGS, Files, Invocation, command
+from .inputs import Inputs
+from .roles import stop_signal
+from .terminal import say
+
+if TYPE_CHECKING:
+    from streamnb.broker.protocol import Batch
+
+
+@command(FILE_FLAGS)
+def send(
+    call: Invocation,
+    files: Files,
+    to: Annotated[Literal["labeled", "events"], typer.Option(help="The topic.")],
+    form: Annotated[
+        Literal["msgpack", "json"], typer.Option("--as", help="The messages' encoding.")
+    ] = "msgpack",
+    pack: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="Events in each message.")] = 1,
+) -> None:
+    """Publish rows to a topic."""
+    from streamnb import publishing
+
+    inputs, topic = Inputs(call.config, labeled=to == "labeled"), getattr(call.config.topics, to)
+    with call.backend() as backend:
+        backend.topic(topic)
+        for path in files:
+            for chunk in inputs.chunks(path):
+                chunk.refuse(
+                    publishing.send(backend.producer, topic, chunk.events, publishing.ENCODERS[form], pack)
+                )
+    say(f"sent {inputs.accepted:,} rows to {topic}")
+    inputs.finish()
+
+
+@command()
+def tail(
+    call: Invocation,
+    topic: Annotated[Literal["predictions", "dead-letters"], typer.Argument(help="The topic.")],
+    from_start: Annotated[bool, typer.Option("--from-start", help="Begin with the oldest message.")] = False,
+    drain: Annotated[bool, typer.Option("--drain", help="Exit at the topic's present end.")] = False,
+) -> None:
+    """Print a topic as JSON Lines."""
+    from streamnb import publishing
+
+    stop = stop_signal()
+    name = getattr(call.config.topics, topic.replace("-", "_"))
+    with call.backend() as backend:
+        held = backend.topic(name)
+        starts = held.first_offsets if from_start else held.end_offsets
+        for batch in publishing.read(backend, name, starts, held.end_offsets if drain else None):
+            shown = _predictions(batch) if topic == "predictions" else _dead_letters(batch)
+            sys.stdout.buffer.writelines(map(_line, shown))
+            sys.stdout.buffer.flush()
+            if stop.is_set():
+                return
+
+
+def _line(item: Any) -> bytes:
+    from streamnb.publishing import ENCODERS, UNWRITABLE
+
+    try:
+        return ENCODERS["json"](item) + b"\n"
+    except UNWRITABLE:
+        # Such as half of a surrogate pair, or a map whose keys are not strings.
+        return json.dumps(item, default=repr, skipkeys=True).encode() + b"\n"
+
+
+def _readable(value: bytes | None) -> Any:
+    from streamnb.features.messages import parse
+
+    try:
+        return parse(value)
+    except ValueError:
+        return _text(value)
+
+
+def _text(value: bytes | None) -> str | None:
+    return None if value is None else value.decode(errors="backslashreplace")
+
+
+def _predictions(batch: "Batch") -> Iterator[Any]:
+    for value in map(_readable, batch.values):
+        yield from value if isinstance(value, list) else [value]
+
+
+def _dead_letters(batch: "Batch") -> Iterator[dict[str, Any]]:
+    from ..dead_letters import PREFIX
+
+    for value, key, headers in zip(batch.values, batch.keys(), batch.headers(), strict=True):
+        own = {name: _text(text) for name, text in headers or ()}
+        facts: dict[str, Any] = {
+            name.removeprefix(PREFIX): own.pop(name) for name in list(own) if name.startswith(PREFIX)
+        }
+        numbers = {
+            name: int(text) for name, text in facts.items() if name != "topic" and text and text.isdecimal()
+        }
+        reason = facts.pop("exception.message", None)
+        yield (
+            facts | numbers | {"reason": reason, "key": _text(key), "value": _readable(value), "headers": own}
+        )

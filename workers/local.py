@@ -1,0 +1,42 @@
+"""Workers as threads of this process, for commands that do the whole job on the embedded backend."""
+
+import threading
+from collections.abc import Iterable
+from typing import Self
+
+from streamnb.backend import Backend
+from streamnb.config.service import Config
+
+from .worker import Worker
+
+
+class LocalWorkers:
+    def __init__(self, config: Config, kinds: Iterable[type[Worker]]) -> None:
+        self._stop = threading.Event()
+        self._failures: list[BaseException] = []
+        self._threads = [
+            threading.Thread(target=self._run, args=(config, kind), name=kind.role, daemon=True)
+            for kind in kinds
+        ]
+
+    def check(self) -> None:
+        """Raise whatever stopped a worker."""
+        if self._failures:
+            raise self._failures[0]
+
+    def _run(self, config: Config, kind: type[Worker]) -> None:
+        try:
+            with Backend(config) as backend:
+                kind(backend, self._stop).run()
+        except BaseException as failure:
+            self._failures.append(failure)
+
+    def __enter__(self) -> Self:
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        for thread in self._threads:
+            thread.join()

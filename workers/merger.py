@@ -1,0 +1,191 @@
+"""The merger: merges waiting deltas, recomputes pi and theta, and publishes the next version."""
+
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate
+
+from msgspec import Raw
+
+from streamnb.backend import Backend
+from streamnb.bayes import tuning, wire
+from streamnb.bayes.model import Model
+from streamnb.config.section import seconds
+from streamnb.monitor import LiveQuality, Monitor
+from streamnb.replica import Copy, Replica
+from streamnb.store import checkpoints, records
+from streamnb.store.header import DELTAS, Header
+from streamnb.store.journal import QUALITY
+from streamnb.store.protocol import Conflict, Entry, sequence
+from streamnb.store.records import Commit, Progress, Update
+
+from .tuner import Tuner
+from .worker import WAIT_S, Timer, Worker
+
+_DELTAS_PER_READ = 64
+_BYTES_PER_UPDATE = 32 << 20
+
+# A checkpoint is due when replaying the log would take longer than loading one. Both are counted in bytes.
+_CELL_BYTES = 18
+_ENTRY_OVERHEAD_BYTES = 16 << 10
+_SMALLEST_CHECKPOINT_BYTES = 8 << 20
+
+
+class Merger(Worker):
+    role = "merger"
+
+    def __init__(self, backend: Backend, stop: threading.Event, drain: bool = False) -> None:
+        super().__init__(backend, stop, drain)
+        self._waiting_at_start = sequence(self._journal.open(self._fold_settings).deltas_head)
+        self._replica = Replica(self._journal, self._fold_settings)
+        self._holder = secrets.token_hex(8)
+        self._lease_s = seconds(self.config.merger.lease)
+        self._lease_timer = Timer(min(self._lease_s / 4, 1))
+        self._active: bool | None = None
+        self._current = False
+        self._tuner = Tuner(rests=not drain)
+        self._monitor = Monitor(LiveQuality())
+        self._report_timer = Timer(1)
+        self._settings = self.config.settings
+        self._stored_settings = records.raw(self._settings)
+
+    def step(self) -> None:
+        try:
+            if self._hold_lease():
+                self._lead()
+            else:
+                self._stand_by()
+            self._outage.over()
+        except Conflict:
+            self._replica.copy = None
+
+    def close(self) -> None:
+        if self._replica.copy:
+            with suppress(Conflict):
+                self._report(self._replica.copy)
+        self._journal.store.lease(self._holder, 0)
+
+    def _hold_lease(self) -> bool:
+        if self._lease_timer.due():
+            active = self._journal.store.lease(self._holder, self._lease_s)
+            self._lease_timer.restart()
+            if active != self._active:
+                self.log.info("active" if active else "standing by")
+                self._active, self._current = active, False
+        return bool(self._active)
+
+    def _stand_by(self) -> None:
+        if self._replica.refresh(WAIT_S) and not self._replica.copy:
+            self.stop.wait(WAIT_S)
+        if self._drain and self._replica.copy and self._journal.summary().tuned:
+            self._stop_if_drained(self._replica.copy.header)
+
+    def _lead(self) -> None:
+        if not (self._current and self._replica.copy):
+            self._journal.open(self._fold_settings)
+            self._current = self._replica.refresh()
+            self._monitor = Monitor(self._journal.report(QUALITY, LiveQuality))
+            return
+        copy = self._replica.copy
+        tunes = self._tuner.has_work(copy.model)
+        entries = self._waiting_deltas(copy, 0 if self._drain or tunes else WAIT_S)
+        started_s = time.monotonic()
+        if entries or (copy.model and copy.model.settings != self._settings):
+            self._publish(copy, entries)
+        # With a backlog to drain, tuning would be out of date by the end of it.
+        if tunes and copy.model and not (self._drain and entries):
+            before = copy.model.tuning
+            self._tuner.work(copy.model)
+            if copy.model.tuning is not before:
+                self._publish(copy, [])
+            elif not entries:
+                return
+        header = self._confirmed_header(copy)
+        self._checkpoint_if_due(copy, header)
+        if self._report_timer.due() or not entries:
+            self._report(copy)
+        if self._drain and not (copy.model and tuning.is_due(copy.model)):
+            self._stop_if_drained(header)
+        if entries and not tunes:
+            self._pace(started_s)
+
+    def _waiting_deltas(self, copy: Copy, wait_s: float) -> list[Entry]:
+        merged = copy.progress.merged or f"0:{copy.header.generation}"
+        if (
+            self._drain
+            and sequence(merged) >= self._waiting_at_start
+            and copy.model
+            and tuning.is_due(copy.model)
+        ):
+            return []
+        entries = self._journal.following(DELTAS, merged, _DELTAS_PER_READ, wait_s)
+        sizes = accumulate((len(entry.payload) for entry in entries), initial=0)
+        return [entry for entry, before in zip(entries, sizes, strict=False) if before < _BYTES_PER_UPDATE]
+
+    def _publish(self, copy: Copy, entries: list[Entry]) -> None:
+        # From here until the store has the update, this copy is ahead of it and cannot be trusted.
+        self._replica.copy = None
+        model = copy.model = copy.model or Model(self._settings)
+        model.configure(self._settings)
+        deltas: list[Raw] = []
+        progress = copy.progress
+        for entry in entries:
+            commit = wire.decode(entry.payload, Commit)
+            for delta in map(records.delta_of, commit.deltas):
+                if delta.sample:
+                    self._monitor.observe(model, delta.sample)
+                model.merge(delta)
+            deltas += commit.deltas
+            offsets = progress.next_offsets | commit.next_offsets
+            progress = Progress(entry.position, offsets, progress.dead_letters + commit.dead_letters)
+        if pruning := model.prune():
+            self.log.warning("past model.max_cells, so the %d rarest features were dropped", pruning.pruned)
+            deltas.append(records.raw(pruning))
+        payload = wire.encode(Update(self._stored_settings, deltas, model.terms, progress))
+        summary = records.summary_of(model, copy.version + 1, progress)
+        copy.moved(self._journal.publish(copy.header, copy.head, entries, payload, summary), len(payload))
+        copy.progress = progress
+        self._replica.copy = copy
+
+    def _report(self, copy: Copy) -> None:
+        if self._monitor.has_news and copy.model:
+            self._journal.file_report(
+                copy.header, QUALITY, self._monitor.summarise(copy.model.state.examples)
+            )
+            self._report_timer.restart()
+
+    def _confirmed_header(self, copy: Copy) -> Header:
+        """Raises Conflict unless the store still ends with this copy's last update."""
+        header = self._journal.header()
+        if not header or (header.generation, header.updates_head) != (copy.header.generation, copy.head):
+            raise Conflict
+        copy.saw(header)
+        return header
+
+    def _checkpoint_if_due(self, copy: Copy, header: Header) -> None:
+        if not copy.model:
+            return
+        log_bytes = copy.log_bytes
+        kept_bytes = log_bytes + (header.checkpoint.previous_log_bytes if header.checkpoint else 0)
+        forced = kept_bytes > (0 if header.pressure else self.config.merger.max_log_bytes // 2)
+        replay_bytes = log_bytes + _ENTRY_OVERHEAD_BYTES * len(copy.entry_bytes)
+        if forced or replay_bytes > max(2 * _CELL_BYTES * copy.model.state.cells, _SMALLEST_CHECKPOINT_BYTES):
+            keep_previous = not header.pressure and log_bytes < self.config.merger.max_log_bytes // 4
+            checkpoints.write(
+                self._journal, header, self._chunks(copy.model, copy.progress), log_bytes, keep_previous
+            )
+            self._confirmed_header(copy)
+
+    def _chunks(self, model: Model, progress: Progress) -> Iterator[bytes]:
+        for chunk in records.chunks(model, progress):
+            self._hold_lease()
+            yield chunk
+
+    def _stop_if_drained(self, header: Header) -> None:
+        """Caught up means with what was waiting at the start, or a busy trainer would keep us for ever."""
+        if self._drain and sequence(header.merged) >= min(
+            sequence(header.deltas_head), self._waiting_at_start
+        ):
+            self.stop.set()

@@ -1,0 +1,155 @@
+"""The scorer: answers each event from one whole version of the model, at least once."""
+
+import threading
+
+from streamnb.answers import answer
+from streamnb.backend import Backend
+from streamnb.broker.protocol import Batch, Consumer, Offsets, OutOfRangeError, Reassigned
+from streamnb.errors import GapError, NoModelError
+from streamnb.features.encoder import Encoder
+from streamnb.features.messages import Decoder
+from streamnb.gaps import REMEDY, bridged, gaps
+from streamnb.replica import Replica
+
+from . import replies
+from .dead_letters import DeadLetters
+from .worker import WAIT_S, Timer, Worker
+
+# With every class's probability in each prediction, a batch is kept to this many probabilities.
+_PROBABILITIES_PER_BATCH = 1_000_000
+
+
+class Scorer(Worker):
+    role = "scorer"
+
+    def __init__(
+        self, backend: Backend, stop: threading.Event, drain: bool = False, accept_gap: bool = False
+    ) -> None:
+        super().__init__(backend, stop, drain)
+        self._topic, self._group = self.config.topics.events, self.config.groups.scorers
+        self._accept_gap = accept_gap
+        self._at_start = backend.topic(self._topic)
+        backend.topic(self.config.topics.predictions)
+        skips_backlog = self.config.kafka.start == "latest" and not backend.broker.committed(
+            self._group, self._topic
+        )
+        self._uncommitted_starts = self._at_start.end_offsets if skips_backlog else {}
+        self._decoder = Decoder(self.config.settings, labeled=False)
+        self._encoder = Encoder(self.config.settings)
+        self._dead_letters = DeadLetters(backend, self._topic, self.log)
+        self._consumer: Consumer | None = None
+        self._partitions: list[int] = []
+        self._answered: Offsets = {}
+        """How far the broker has acknowledged this scorer's predictions, in the partitions that it holds."""
+        self._positioned = False
+        self._recommit_timer = Timer(2)
+        self._recommits_left = 0
+        self._replica = Replica(self._journal, self._fold_settings)
+        self._replica.catch_up()
+        if not self._replica.ready and not drain:
+            self.log.info("waiting for a model")
+        self._replica.follow()
+
+    def step(self) -> None:
+        if not self._replica.ready:
+            self._wait_for_model()
+            return
+        # Joining the group any sooner would hold partitions that this scorer cannot serve.
+        consumer = self._consumer = self._consumer or self._backend.broker.consumer(self._topic, self._group)
+        positioned, self._positioned = self._positioned, False
+        try:
+            if positioned:
+                self._advance(consumer)
+            else:
+                self._resume(consumer)
+            self._positioned = True
+        except Reassigned as change:
+            self._partitions = change.partitions
+            self.log.info("%s", change)
+        except OutOfRangeError:
+            self._answered = {}
+        except NoModelError:
+            pass
+
+    def close(self) -> None:
+        self._replica.close()
+        if self._consumer:
+            if self._answered:
+                self._consumer.commit(self._answered)
+            self._consumer.close()
+
+    def _wait_for_model(self) -> None:
+        if not self._drain:
+            self.stop.wait(WAIT_S / 4)
+        elif waiting := self._waiting():
+            raise NoModelError(
+                f"{waiting:,} messages wait in {self._topic}, but the model has learned nothing yet"
+            )
+        else:
+            self.stop.set()
+
+    def _resume(self, consumer: Consumer) -> None:
+        consumer.pause()
+        consumer.poll(1, 0)
+        committed = self._backend.broker.committed(self._group, self._topic)
+        topic = self._backend.topic(self._topic)
+        if topic.id != self._at_start.id:
+            self._at_start, self._answered, self._uncommitted_starts = topic, {}, {}
+        starts = topic.first_offsets | self._uncommitted_starts | committed
+        next_offsets = {p: max(starts.get(p, 0), self._answered.get(p, 0)) for p in self._partitions}
+        if missing := "; ".join(gaps(self._topic, topic, next_offsets).values()):
+            if not self._accept_gap:
+                raise GapError(f"{missing}. {REMEDY}")
+            self.log.warning("accepting a gap: %s", missing)
+            next_offsets = bridged(topic, next_offsets)
+        consumer.seek(next_offsets)
+        self._commit(consumer, next_offsets)
+
+    def _advance(self, consumer: Consumer) -> None:
+        batch = consumer.poll(self._batch_messages(), WAIT_S)
+        if batch.values:
+            self._answer(batch)
+        if batch.next_offsets and batch.next_offsets != self._answered:
+            self._commit(consumer, batch.next_offsets)
+        elif self._recommits_left and self._recommit_timer.due():
+            # A commit can be lost to an outage, and on an idle topic no later one would make up for it.
+            self._recommits_left -= 1
+            self._recommit_timer.restart()
+            consumer.commit(self._answered)
+        self._outage.over()
+        ends = self._at_start.end_offsets
+        if (
+            self._drain
+            and all(offset >= ends.get(p, 0) for p, offset in self._answered.items())
+            and not self._waiting()
+        ):
+            self.stop.set()
+
+    def _answer(self, batch: Batch) -> None:
+        decoded = self._decoder.decode(batch.values)
+        ids = replies.event_ids(batch, decoded, self.config.model.id)
+        with self._replica.reading() as version:
+            predictions, refused = answer(
+                version.model, version.number, self._encoder, decoded.events, ids, self.config.scorer
+            )
+        topic = self.config.topics.predictions
+        unpublished = replies.publish(self._backend.producer, topic, batch, decoded, predictions, refused)
+        self._dead_letters.deliver(batch, decoded.refusals(refused) + unpublished)
+
+    def _commit(self, consumer: Consumer, next_offsets: Offsets) -> None:
+        self._answered, self._recommits_left = dict(next_offsets), 3
+        self._recommit_timer.restart()
+        consumer.commit(next_offsets)
+
+    def _batch_messages(self) -> int:
+        top = self.config.scorer.top
+        if top == "all":
+            with self._replica.reading() as version:
+                top = len(version.model.terms.order)
+        return min(self.config.scorer.batch_messages, _PROBABILITIES_PER_BATCH // max(top, 1) + 1)
+
+    def _waiting(self) -> int:
+        """How many of the messages that were there at the start the whole group has yet to answer."""
+        done = self._at_start.first_offsets | self._uncommitted_starts
+        done |= self._backend.broker.committed(self._group, self._topic) | self._answered
+        return sum(max(end - done[partition], 0) for partition, end in self._at_start.end_offsets.items())

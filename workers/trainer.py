@@ -1,0 +1,132 @@
+"""The trainer: folds labeled messages into deltas, and commits each together with its offsets."""
+
+import threading
+import time
+from dataclasses import dataclass
+
+from streamnb.backend import Backend
+from streamnb.bayes import wire
+from streamnb.broker.protocol import Batch, Offsets, OutOfRangeError, Reassigned
+from streamnb.features.encoder import Encoder
+from streamnb.features.messages import Decoder
+from streamnb.store.header import Header
+from streamnb.store.protocol import Conflict
+from streamnb.store.records import Commit, raw
+from streamnb.store.registry import SharedRegistry
+
+from .dead_letters import DeadLetters
+from .positions import Positions
+from .worker import WAIT_S, Timer, Worker
+
+
+@dataclass
+class _Run:
+    """An unbroken stretch of reading, from one seek to the stored offsets."""
+
+    header: Header
+    registry: SharedRegistry
+    next_offsets: Offsets
+    """What the store holds, as far as this trainer knows, and so where the next batch starts."""
+
+
+class Trainer(Worker):
+    role = "trainer"
+
+    def __init__(
+        self, backend: Backend, stop: threading.Event, drain: bool = False, accept_gap: bool = False
+    ) -> None:
+        super().__init__(backend, stop, drain)
+        topic = self.config.topics.labeled
+        self._journal.open(self._fold_settings)
+        self._ends = backend.topic(topic).end_offsets
+        self._decoder = Decoder(self.config.settings, labeled=True)
+        self._encoder = Encoder(self.config.settings)
+        self._dead_letters = DeadLetters(backend, topic, self.log)
+        self._positions = Positions(backend, accept_gap, self.log)
+        self._consumer = backend.broker.consumer(topic, self.config.groups.trainers)
+        self._partitions: list[int] = []
+        self._run: _Run | None = None
+        self._review_timer = Timer(2)
+
+    def step(self) -> None:
+        # Whatever goes wrong, the batch is dropped and reading starts again from the stored offsets.
+        run, self._run = self._run, None
+        try:
+            self._run = self._advance(run) if run else self._resume()
+        except Reassigned as change:
+            self._partitions = change.partitions
+            self.log.info("%s", change)
+        except (Conflict, OutOfRangeError):
+            pass
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _resume(self) -> _Run:
+        # While the store is away or full, Kafka holds the backlog and polling keeps our place in the group.
+        self._consumer.pause()
+        self._consumer.poll(1, 0)
+        header = self._positions.settle()
+        if self._outage.ongoing:
+            self._journal.require_room(header, self.config.merger.max_log_bytes)
+        next_offsets = {partition: header.offsets.get(partition, 0) for partition in self._partitions}
+        self._consumer.seek(next_offsets)
+        self._review_timer.restart()
+        run = _Run(header, SharedRegistry(self._journal, header, self.config.limits.classes), next_offsets)
+        self._tell_kafka(run)
+        return run
+
+    def _advance(self, run: _Run) -> _Run:
+        batch = self._consumer.poll(self.config.trainer.batch_messages, WAIT_S)
+        started_s = time.monotonic()
+        if self._review_timer.due():
+            self._review(run)
+        if batch.next_offsets and batch.next_offsets != run.next_offsets:
+            self._commit(run, batch)
+            self._pace(started_s)
+        self._outage.over()
+        if self._drain and _reached(run.next_offsets, {p: self._ends.get(p, 0) for p in run.next_offsets}):
+            header = self._journal.header()
+            if header and _reached(header.offsets, self._ends):
+                self.stop.set()
+        return run
+
+    def _review(self, run: _Run) -> None:
+        """Notice a store that went back in time, or a topic made again, even when there is nothing to commit."""
+        header = self._positions.settle()
+        self._review_timer.restart()
+        if (
+            header.unchanged("topic") != run.header.unchanged("topic")
+            or not run.next_offsets.items() <= header.offsets.items()
+        ):
+            raise Conflict
+
+    def _commit(self, run: _Run, batch: Batch) -> None:
+        """Make a batch durable. Safe to repeat after a crash."""
+        decoded = self._decoder.decode(batch.values)
+        arrivals_s = batch.timestamps_ms()[decoded.messages] / 1000 if self.config.model.half_life else None
+        labeled = self._encoder.labeled(decoded.events, run.registry, arrivals_s)
+        deltas = [raw(self._encoder.fold(labeled, decoded.events))] if len(labeled.targets.rows) else []
+        refusals = decoded.refusals(labeled.refused)
+        # Once the offsets move nobody rereads the refused events, so they go first.
+        self._dead_letters.deliver(batch, refusals)
+        payload = wire.encode(Commit(deltas, batch.next_offsets, len(refusals)))
+        self._journal.commit(
+            run.header,
+            run.next_offsets,
+            batch.next_offsets,
+            run.registry.sizes,
+            payload,
+            self.config.merger.max_log_bytes,
+        )
+        run.next_offsets = dict(batch.next_offsets)
+        self._tell_kafka(run)
+
+    def _tell_kafka(self, run: _Run) -> None:
+        """The store decides where to resume. This is for lag tools, and notes where to begin if it is lost."""
+        origins = {partition: str(run.header.origins.get(partition, 0)) for partition in run.next_offsets}
+        self._consumer.commit(run.next_offsets, origins)
+
+
+def _reached(next_offsets: Offsets, ends: Offsets) -> bool:
+    return all(next_offsets.get(partition, 0) >= end for partition, end in ends.items())

@@ -1,0 +1,72 @@
+"""The loop that every worker runs."""
+
+import logging
+import threading
+import time
+from abc import ABC, abstractmethod
+from contextlib import suppress
+
+from streamnb.backend import Backend
+from streamnb.errors import UnavailableError
+from streamnb.outage import Outage
+
+WAIT_S = 0.2
+"""The longest that a step waits for work."""
+
+# A trickle of messages is gathered for this long, or each one would cost a whole batch's overhead.
+_SHORTEST_BATCH_S = 0.008
+
+
+class Timer:
+    """Due at first, and then once in each period."""
+
+    def __init__(self, period_s: float) -> None:
+        self._period_s = period_s
+        self._next_s = 0.0
+
+    def due(self) -> bool:
+        return time.monotonic() >= self._next_s
+
+    def restart(self) -> None:
+        self._next_s = time.monotonic() + self._period_s
+
+
+class Worker(ABC):
+    """The constructor connects, so a server that is not there at the start is an error, not an outage."""
+
+    role: str
+
+    def __init__(self, backend: Backend, stop: threading.Event, drain: bool = False) -> None:
+        self.config = backend.config
+        self.stop = stop
+        """Set it to have the worker finish its batch and return."""
+        self.log = logging.getLogger(f"streamnb.{self.role}")
+        self._backend = backend
+        self._journal = backend.journal
+        self._drain = drain
+        self._fold_settings = self.config.model.fold_settings()
+        self._outage = Outage(self.log, self.stop)
+        self._journal.store.verify()
+
+    def run(self) -> None:
+        try:
+            while not self.stop.is_set():
+                try:
+                    self.step()
+                except UnavailableError as error:
+                    self._outage.wait(error)
+        finally:
+            with suppress(UnavailableError):
+                self.close()
+
+    @abstractmethod
+    def step(self) -> None:
+        """Do one batch's work, or wait a little for some. Any error leaves the worker fit for another step."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Hand over to the other workers at once."""
+
+    def _pace(self, started_s: float) -> None:
+        if (left_s := started_s + _SHORTEST_BATCH_S - time.monotonic()) > 0:
+            time.sleep(left_s)
