@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from .bayes.model import Model
+from .bayes.rows import Rows
 from .config.service import ScorerConfig
 from .explanation import Explanation, explain
 from .features.encoder import Encoder, accepted
@@ -33,10 +34,16 @@ class Prediction(Struct, omit_defaults=True, gc=False):
             self.label, self.best, self.reason = None, self.label, reason
 
 
+class Answers(Struct, frozen=True):
+    predictions: list[Prediction]
+    """One for each event that was not refused, in order."""
+    rows: Rows
+    refused: Refused
+
+
 def answer(
     model: Model, version: int, encoder: Encoder, events: Events, ids: Sequence[Any], options: ScorerConfig
-) -> tuple[list[Prediction], Refused]:
-    """A prediction for each event that is not refused, in order."""
+) -> Answers:
     rows, refused = encoder.rows(events, model.sizes)
     if refused:
         kept = np.flatnonzero(accepted(events.count, refused)).tolist()
@@ -67,4 +74,4 @@ def answer(
         )
         for row in np.flatnonzero(result.probability < lowest[result.best]).tolist():
             predictions[row].abstain("below threshold")
-    return predictions, refused
+    return Answers(predictions, rows, refused)

@@ -110,6 +110,12 @@ class Replica:
             raise self._failure
         return self._served is not None
 
+    @property
+    def version(self) -> int:
+        """The version that is served, or 0."""
+        served = self._served
+        return served.number if served else 0
+
     @contextmanager
     def reading(self) -> Iterator[Version]:
         """Hold one whole version still. The last model that had any class is served until there is another."""

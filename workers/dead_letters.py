@@ -47,8 +47,8 @@ class DeadLetters:
         self._log_timer = Timer(10)
         backend.topic(self._topic)
 
-    def deliver(self, batch: Batch, refusals: Sequence[Refusal]) -> None:
-        """Return once the broker has every one of them. `refusals` are in the batch's order."""
+    def deliver(self, batch: Batch, refusals: Sequence[Refusal], accepted: int) -> None:
+        """Return once the broker has every one of them. `accepted` counts the batch's other events."""
         letters = self._letters(batch, refusals)
         while waiting := list(islice(letters, _LETTERS_PER_SEND)):
             while waiting:

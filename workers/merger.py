@@ -58,6 +58,8 @@ class Merger(Worker):
             else:
                 self._stand_by()
             self._outage.over()
+            if self._replica.copy:
+                self.vitals.holds(self._replica.copy.version, bool(self._active))
         except Conflict:
             self._replica.copy = None
 
@@ -126,7 +128,7 @@ class Merger(Worker):
 
     def _publish(self, copy: Copy, entries: list[Entry]) -> None:
         # From here until the store has the update, this copy is ahead of it and cannot be trusted.
-        self._replica.copy = None
+        self._replica.copy, started_s = None, time.monotonic()
         model = copy.model = copy.model or Model(self._settings)
         model.configure(self._settings)
         deltas: list[Raw] = []
@@ -148,6 +150,7 @@ class Merger(Worker):
         copy.moved(self._journal.publish(copy.header, copy.head, entries, payload, summary), len(payload))
         copy.progress = progress
         self._replica.copy = copy
+        self.vitals.merged(len(entries), copy.version, time.monotonic() - started_s)
 
     def _report(self, copy: Copy) -> None:
         if self._monitor.has_news and copy.model:

@@ -8,7 +8,8 @@ import msgspec
 import numpy as np
 
 from streamnb.answers import Prediction
-from streamnb.broker.protocol import Batch, Headers, Producer
+from streamnb.backend import Backend
+from streamnb.broker.protocol import Batch, Headers
 from streamnb.features.encoder import accepted
 from streamnb.features.messages import Decoded, Refusal
 from streamnb.features.values import Refused
@@ -51,8 +52,7 @@ def event_ids(batch: Batch, decoded: Decoded, key: str) -> list[Any]:
 
 
 def publish(
-    producer: Producer,
-    topic: str,
+    backend: Backend,
     batch: Batch,
     decoded: Decoded,
     predictions: list[Prediction],
@@ -62,6 +62,7 @@ def publish(
 
     Returns the events whose prediction cannot be written or is too large for the topic.
     """
+    producer, topic = backend.producer, backend.config.topics.predictions
     keys = batch.keys()
     headers: list[Headers | None] = batch.headers()
     if any(headers):

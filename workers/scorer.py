@@ -1,6 +1,7 @@
 """The scorer: answers each event from one whole version of the model, at least once."""
 
 import threading
+import time
 
 from streamnb.answers import answer
 from streamnb.backend import Backend
@@ -34,7 +35,7 @@ class Scorer(Worker):
             self._group, self._topic
         )
         self._uncommitted_starts = self._at_start.end_offsets if skips_backlog else {}
-        self._decoder = Decoder(self.config.settings, labeled=False)
+        self._decoder = Decoder(self.config, labeled=False)
         self._encoder = Encoder(self.config.settings)
         self._dead_letters = DeadLetters(backend, self._topic, self.log)
         self._consumer: Consumer | None = None
@@ -117,6 +118,7 @@ class Scorer(Worker):
             self._recommit_timer.restart()
             consumer.commit(self._answered)
         self._outage.over()
+        self.vitals.holds(self._replica.version)
         ends = self._at_start.end_offsets
         if (
             self._drain
@@ -126,15 +128,20 @@ class Scorer(Worker):
             self.stop.set()
 
     def _answer(self, batch: Batch) -> None:
+        started_s = time.monotonic()
         decoded = self._decoder.decode(batch.values)
         ids = replies.event_ids(batch, decoded, self.config.model.id)
         with self._replica.reading() as version:
-            predictions, refused = answer(
+            answers = answer(
                 version.model, version.number, self._encoder, decoded.events, ids, self.config.scorer
             )
-        topic = self.config.topics.predictions
-        unpublished = replies.publish(self._backend.producer, topic, batch, decoded, predictions, refused)
-        self._dead_letters.deliver(batch, decoded.refusals(refused) + unpublished)
+        unpublished = replies.publish(self._backend, batch, decoded, answers.predictions, answers.refused)
+        refusals = decoded.refusals(answers.refused) + unpublished
+        self._dead_letters.deliver(batch, refusals, len(answers.predictions) - len(unpublished))
+        self.vitals.answered(answers.rows, answers.predictions, refusals, time.monotonic() - started_s)
+
+    def _ready(self) -> bool:
+        return super()._ready() and self._replica.ready
 
     def _commit(self, consumer: Consumer, next_offsets: Offsets) -> None:
         self._answered, self._recommits_left = dict(next_offsets), 3

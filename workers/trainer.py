@@ -39,7 +39,7 @@ class Trainer(Worker):
         topic = self.config.topics.labeled
         self._journal.open(self._fold_settings)
         self._ends = backend.topic(topic).end_offsets
-        self._decoder = Decoder(self.config.settings, labeled=True)
+        self._decoder = Decoder(self.config, labeled=True)
         self._encoder = Encoder(self.config.settings)
         self._dead_letters = DeadLetters(backend, topic, self.log)
         self._positions = Positions(backend, accept_gap, self.log)
@@ -103,13 +103,15 @@ class Trainer(Worker):
 
     def _commit(self, run: _Run, batch: Batch) -> None:
         """Make a batch durable. Safe to repeat after a crash."""
+        started_s = time.monotonic()
         decoded = self._decoder.decode(batch.values)
         arrivals_s = batch.timestamps_ms()[decoded.messages] / 1000 if self.config.model.half_life else None
         labeled = self._encoder.labeled(decoded.events, run.registry, arrivals_s)
         deltas = [raw(self._encoder.fold(labeled, decoded.events))] if len(labeled.targets.rows) else []
         refusals = decoded.refusals(labeled.refused)
+        accepted = decoded.events.count - len(labeled.refused)
         # Once the offsets move nobody rereads the refused events, so they go first.
-        self._dead_letters.deliver(batch, refusals)
+        self._dead_letters.deliver(batch, refusals, accepted)
         payload = wire.encode(Commit(deltas, batch.next_offsets, len(refusals)))
         self._journal.commit(
             run.header,
@@ -121,6 +123,7 @@ class Trainer(Worker):
         )
         run.next_offsets = dict(batch.next_offsets)
         self._tell_kafka(run)
+        self.vitals.learned(labeled.rows, accepted, refusals, time.monotonic() - started_s)
 
     def _tell_kafka(self, run: _Run) -> None:
         """The store decides where to resume. This is for lag tools, and notes where to begin if it is lost."""

@@ -10,6 +10,8 @@ from streamnb.backend import Backend
 from streamnb.errors import UnavailableError
 from streamnb.outage import Outage
 
+from .vitals import Vitals
+
 WAIT_S = 0.2
 """The longest that a step waits for work."""
 
@@ -46,6 +48,7 @@ class Worker(ABC):
         self._drain = drain
         self._fold_settings = self.config.model.fold_settings()
         self._outage = Outage(self.log, self.stop)
+        self.vitals = Vitals(backend, self.role)
         self._journal.store.verify()
 
     def run(self) -> None:
@@ -55,6 +58,7 @@ class Worker(ABC):
                     self.step()
                 except UnavailableError as error:
                     self._outage.wait(error)
+                self.vitals.beat(self._ready())
         finally:
             with suppress(UnavailableError):
                 self.close()
@@ -66,6 +70,9 @@ class Worker(ABC):
     @abstractmethod
     def close(self) -> None:
         """Hand over to the other workers at once."""
+
+    def _ready(self) -> bool:
+        return not self._outage.ongoing
 
     def _pace(self, started_s: float) -> None:
         if (left_s := started_s + _SHORTEST_BATCH_S - time.monotonic()) > 0:

@@ -19,6 +19,12 @@ VARIABLES = {
     "STREAMNB_KAFKA_USERNAME": "kafka.username",
     "STREAMNB_KAFKA_PASSWORD": "kafka.password",
     "STREAMNB_REDIS": "redis.url",
+    "STREAMNB_REDIS_USERNAME": "redis.username",
+    "STREAMNB_REDIS_PASSWORD": "redis.password",
+    "STREAMNB_SCHEMA_REGISTRY": "messages.registry",
+    "STREAMNB_METRICS_HOST": "metrics.host",
+    "STREAMNB_METRICS_PORT": "metrics.port",
+    "STREAMNB_TOKEN": "web.token",
 }
 
 
@@ -36,7 +42,7 @@ def load(
         *parents, last = key.split(".")
         table = tables.setdefault(parents[0], {}) if parents else tables
         if isinstance(table, dict):
-            table[last] = value
+            table[last] = int(value) if last == "port" and str(value).isdecimal() else value
     try:
         return build(Config, tables)
     except ConfigError as error:
@@ -53,7 +59,7 @@ def _read(file: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{file} is not valid TOML: {error}") from None
     # A path in the file is relative to the file, wherever the command is run.
-    for table in [tables, tables.get("kafka"), tables.get("redis")]:
+    for table in [tables, *map(tables.get, ("kafka", "redis", "messages", "web"))]:
         for key, value in table.items() if isinstance(table, dict) else ():
             if isinstance(value, str) and (key.endswith("_file") or key == "home"):
                 table[key] = str(file.parent / os.path.expanduser(value))  # type: ignore[index]

@@ -7,11 +7,17 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import force_setattr
 
+from .dead_letters import DeadLettersConfig
+from .feedback import FeedbackConfig
 from .files import FileOptions
 from .kafka import KafkaConfig
+from .messages import MessagesConfig
+from .metrics import MetricsConfig
 from .model import Positive, Settings
 from .redis import RedisConfig
 from .section import Section, seconds
+from .snapshots import SnapshotsConfig
+from .web import WebConfig
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 
@@ -29,7 +35,7 @@ class Groups(Section, frozen=True):
 
 
 class TrainerConfig(Section, frozen=True):
-    batch_messages: Positive = 20_000
+    batch_messages: Positive = 10_000
 
 
 class MergerConfig(Section, frozen=True):
@@ -45,6 +51,8 @@ class ScorerConfig(Section, frozen=True):
     top: Annotated[int, Meta(ge=0)] | Literal["all"] = 0
     threshold: Share | dict[str, Share] = 0.0
     explain: bool = False
+    format: Literal["same", "json", "msgpack"] = "same"
+    """The predictions' encoding: by default that of each event."""
 
 
 class Config(Settings, frozen=True):
@@ -55,6 +63,12 @@ class Config(Settings, frozen=True):
     trainer: TrainerConfig = TrainerConfig()
     merger: MergerConfig = MergerConfig()
     scorer: ScorerConfig = ScorerConfig()
+    messages: MessagesConfig = msgspec.field(default_factory=MessagesConfig)
+    dead_letters: DeadLettersConfig = msgspec.field(default_factory=DeadLettersConfig)
+    feedback: FeedbackConfig = msgspec.field(default_factory=FeedbackConfig)
+    snapshots: SnapshotsConfig = msgspec.field(default_factory=SnapshotsConfig)
+    metrics: MetricsConfig = msgspec.field(default_factory=MetricsConfig)
+    web: WebConfig = msgspec.field(default_factory=WebConfig)
     files: FileOptions = msgspec.field(default_factory=FileOptions)
     home: str = ".streamnb"
     """The folder of the embedded backend."""

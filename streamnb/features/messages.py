@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from ..bayes.arrays import Bools, Ints, runs
-from ..config.model import Settings
+from ..config.service import Config
 from .events import Events, keys_read
 from .values import Refused, quoted
 
@@ -94,9 +94,9 @@ def list_items(value: bytes) -> list[bytes]:
 class Decoder:
     """Decodes straight into records that have only the keys which the model reads."""
 
-    def __init__(self, settings: Settings, labeled: bool) -> None:
-        self._limits = settings.limits
-        self._keys = keys_read(settings.model, labeled)
+    def __init__(self, config: Config, labeled: bool) -> None:
+        self._limits = config.limits
+        self._keys = keys_read(config.model, labeled)
         attributes = {f"key{i}": key for i, key in enumerate(self._keys)}
         self._getters = {key: attrgetter(attribute) for attribute, key in attributes.items()}
         # msgspec cannot match a key that JSON would escape, so a model that has one takes the slow way.

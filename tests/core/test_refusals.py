@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from streamnb import Classifier, EventError
-from streamnb.config.model import Settings
 from streamnb.config.section import build
+from streamnb.config.service import Config
 from streamnb.features.messages import Decoder, list_items
 from tests.states import sums
 
@@ -95,7 +95,7 @@ def test_true_is_not_the_class_one():
 
 
 def decode(*values):
-    settings = build(Settings, {"limits": {"message_bytes": 100_000, "events_per_list": 3}})
+    settings = build(Config, {"limits": {"message_bytes": 100_000, "events_per_list": 3}})
     return Decoder(settings, labeled=True).decode(values)
 
 
@@ -139,6 +139,6 @@ def test_lists_keep_their_places_around_an_item_that_is_no_map():
 
 
 def test_a_key_that_json_escapes_is_read():
-    settings = build(Settings, {"model": {"fields": {'say "hi"': "text"}}})
+    settings = build(Config, {"model": {"fields": {'say "hi"': "text"}}})
     decoded = Decoder(settings, labeled=False).decode([json.dumps({'say "hi"': "hello"}).encode()])
     assert decoded.events.values('say "hi"') == ["hello"]

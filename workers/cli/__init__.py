@@ -1,15 +1,20 @@
 """The `streamnb` command. A command imports what it needs when it runs, so that help is instant."""
 
+import importlib
 import os
 import sys
 
 from streamnb.errors import ConfigError, StreamnbError
 
+# In the order of the help page.
+_COMMANDS = "demo init learn predict evaluate roles serve topics replay status check inspect manage".split()  # noqa: SIM905
+
 
 def main() -> None:
     # No matrix here is large, and idle BLAS threads spin on cores that other workers could use.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from . import demo, evaluate, inspect, learn, predict, roles, status, topics  # noqa: F401
+    for module in _COMMANDS:
+        importlib.import_module(f".{module}", __package__)
     from .app import app
     from .terminal import say
 

@@ -42,11 +42,9 @@ def predict(
                     line if own is None else own
                     for own, line in zip(events.values(config.model.id), chunk.lines, strict=True)
                 ]
-                predictions, refused = answer(
-                    version.model, version.number, encoder, events, ids, config.scorer
-                )
-                chunk.refuse(refused)
-                emit(predictions)
+                answers = answer(version.model, version.number, encoder, events, ids, config.scorer)
+                chunk.refuse(answers.refused)
+                emit(answers.predictions)
     inputs.finish()
 
 

@@ -1,0 +1,7 @@
+"""The `[feedback]` table."""
+
+from .section import Section
+
+
+class FeedbackConfig(Section, frozen=True):
+    pass

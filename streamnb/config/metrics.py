@@ -1,0 +1,7 @@
+"""The `[metrics]` table."""
+
+from .section import Section
+
+
+class MetricsConfig(Section, frozen=True):
+    pass
