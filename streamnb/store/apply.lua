@@ -13,7 +13,8 @@ for i = 1, #ARGV, 4 do
   elseif operation == 'below' then
     if tonumber(redis.call('HGET', key, name) or 0) >= tonumber(value) then return 'full' end
   elseif operation == 'permitted' then
-    if not redis.acl_check_cmd(name, key, value, value, value) then
+    -- The key fills every place, since UNLINK takes each of its arguments for one. Later servers count them.
+    if not redis.acl_check_cmd(name, unpack({key, key, key, key}, 1, tonumber(value))) then
       return redis.error_reply('NOPERM this user may not run ' .. name .. ' on ' .. key)
     end
   elseif operation == 'drop' then
