@@ -1,6 +1,8 @@
 """Workers as child processes: started together, restarted when they die, and stopped together."""
 
 import logging
+import os
+import signal
 import subprocess
 import sys
 import threading
@@ -13,17 +15,26 @@ from streamnb.errors import ConfigError, StreamnbError
 
 log = logging.getLogger("streamnb.run")
 
-# A worker that gives up by itself this soon after starting would only do so again.
-_SETTLED_AFTER_S = 20
-_RESTART_PAUSE_S = 1
-_SHUTDOWN_S = 30
+HALTED = 3
+"""A child's exit status when it stopped on purpose, as for a gap, and would only do so again."""
+AGAIN = 4
+"""A child's exit status when a server was away at its start, or a signal asked it to leave."""
+
+_FROM_OUTSIDE = (0, AGAIN, -signal.SIGTERM, -signal.SIGKILL)
+_MOST_CRASHES = 5
+_SETTLED_AFTER_S = 120
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 10.0
+_SHUTDOWN_S = 25
 
 
 @dataclass
 class _Child:
     arguments: Sequence[str]
-    process: subprocess.Popen[bytes]
-    started_s: float
+    process: subprocess.Popen[bytes] | None = None
+    start_s: float = 0.0
+    """When it started or, with no process, when it is to."""
+    pause_s: float = _FIRST_PAUSE_S
+    crashes: int = 0
 
 
 class Supervisor:
@@ -34,51 +45,78 @@ class Supervisor:
 
     def start(self, *arguments: str) -> None:
         if not self._stop.is_set():
-            command = [sys.executable, "-P", "-m", "streamnb_workers", *arguments, "--supervised"]
-            # The pipe closes however this process ends, and the child then stops too.
-            process = subprocess.Popen(command, stdin=subprocess.PIPE, env=self._environment)
-            self._children.append(_Child(arguments, process, time.monotonic()))
+            self._children.append(child := _Child(arguments))
+            self._spawn(child)
 
     def watch(self, until_drained: bool) -> None:
-        """Return when asked to stop, or once every draining child has finished."""
+        """Return when asked to stop, or once every draining child has finished. Raises if one gives up."""
         while not self._stop.wait(0.05):
-            for child in [child for child in self._children if child.process.poll() is not None]:
-                self._children.remove(child)
-                child.process.communicate()
-                self._replace(child)
+            for child in list(self._children):
+                if child.process and child.process.poll() is not None:
+                    child.process.communicate()
+                    self._ended(child, child.process.returncode)
+                elif not child.process and time.monotonic() >= child.start_s:
+                    self._spawn(child)
             if until_drained and not any("--drain" in child.arguments for child in self._children):
                 return
 
     def stop_all(self) -> None:
-        for child in self._children:
-            child.process.terminate()
+        running = [(child.arguments[0], child.process) for child in self._children if child.process]
+        for _, process in running:
+            process.terminate()
         deadline_s = time.monotonic() + _SHUTDOWN_S
-        for child in self._children:
+        for role, process in running:
             try:
-                child.process.communicate(timeout=max(deadline_s - time.monotonic(), 0.1))
+                process.communicate(timeout=max(deadline_s - time.monotonic(), 0.1))
             except subprocess.TimeoutExpired:
-                child.process.kill()
-                child.process.wait()
+                log.warning("the %s has not stopped in %d s; killing it", role, _SHUTDOWN_S)
+                process.kill()
+                process.wait()
         self._children.clear()
 
-    def _replace(self, child: _Child) -> None:
-        role, status = child.arguments[0], child.process.returncode
+    def _spawn(self, child: _Child) -> None:
+        command = [sys.executable, "-P", "-m", "streamnb_workers", *child.arguments, "--supervised"]
+        # The pipe closes however this process ends, and the child then stops too. In a process group of
+        # its own the child is spared Ctrl-C, which would end one that is still starting with a traceback.
+        child.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, env=self._environment, process_group=0
+        )
+        child.start_s = time.monotonic()
+        log.info("started a %s as process %d", child.arguments[0], child.process.pid)
+
+    def _ended(self, child: _Child, status: int) -> None:
+        role, child.process = child.arguments[0], None
         if self._stop.is_set() or (status == 0 and "--drain" in child.arguments):
+            self._children = [other for other in self._children if other is not child]
             return
         if status == 2:
             raise ConfigError(f"the {role} refused its configuration")
-        if status > 0 and time.monotonic() - child.started_s < _SETTLED_AFTER_S:
-            raise StreamnbError(f"the {role} failed")
-        log.warning(
-            "the %s ended with %s; restarting it",
-            role,
-            f"signal {-status}" if status < 0 else f"status {status}",
-        )
-        self._stop.wait(_RESTART_PAUSE_S)
-        self.start(*child.arguments)
+        if status == HALTED:
+            raise StreamnbError(f"the {role} halted for the reason above, which a restart would not cure")
+        if time.monotonic() - child.start_s > _SETTLED_AFTER_S:
+            child.pause_s, child.crashes = _FIRST_PAUSE_S, 0
+        child.crashes += status not in _FROM_OUTSIDE
+        if child.crashes >= _MOST_CRASHES:
+            raise StreamnbError(f"the {role} crashed {child.crashes} times in a row")
+        cause = f"signal {-status}" if status < 0 else f"status {status}"
+        log.warning("the %s ended with %s; restarting it", role, cause)
+        child.start_s = time.monotonic() + child.pause_s
+        child.pause_s = min(2 * child.pause_s, _LONGEST_PAUSE_S)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.stop_all()
+
+
+def stop_with_parent(stop: threading.Event) -> None:
+    """In a child: set `stop` once the supervisor is gone, and end the process if that is not enough."""
+
+    def wait() -> None:
+        os.read(0, 1)
+        stop.set()
+        time.sleep(_SHUTDOWN_S)
+        os._exit(1)
+
+    threading.Thread(target=wait, name="supervisor", daemon=True).start()

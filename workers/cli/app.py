@@ -3,12 +3,15 @@
 import functools
 import inspect
 import logging
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from streamnb.errors import ConfigError
 
 from .terminal import say, start_logging
 
@@ -42,6 +45,9 @@ _SHARED = {
     "redis": Flag("redis.url", str, "URL", "Redis's address. [STREAMNB_REDIS]"),
     "home": Flag("home", str, "FOLDER", "The embedded backend's folder. [STREAMNB_HOME]"),
 }
+LOG_FLAGS = {
+    "log_format": Flag("log_format", str, "FORMAT", "text or json. [default: text, or STREAMNB_LOG_FORMAT]"),
+}
 FILE_FLAGS = {
     "format": Flag("files.format", str, "FORMAT", "csv, tsv, jsonl, json, parquet or libsvm."),
     "encoding": Flag("files.encoding", str, "NAME", "The text's encoding. [default: utf-8]"),
@@ -61,7 +67,15 @@ class Invocation:
 
     def __init__(self, flags: dict[str, Any]) -> None:
         self.path: str | None = flags.pop("", None)
+        self._log_format: str | None = flags.pop("log_format", None)
         self.flags = flags
+
+    @property
+    def log_format(self) -> str:
+        chosen = self._log_format or os.environ.get("STREAMNB_LOG_FORMAT") or "text"
+        if chosen.lower() not in ("text", "json"):
+            raise ConfigError(f"the log format cannot be {chosen!r}. Choose from: text, json.")
+        return chosen.lower()
 
     @functools.cached_property
     def config(self) -> "Config":
@@ -116,9 +130,9 @@ def command(
 
     def register(function: Command) -> Command:
         def run(context: typer.Context, **arguments: Any) -> None:
-            start_logging(log_level)
-            settings = context.obj | _settings(all_flags, arguments)
-            function(Invocation(settings), **arguments)
+            call = Invocation(context.obj | _settings(all_flags, arguments))
+            start_logging(log_level, as_json="log_format" in all_flags and call.log_format == "json")
+            function(call, **arguments)
 
         own = list(inspect.signature(function).parameters.values())[1:]
         group.command(name or function.__name__, help=function.__doc__)(

@@ -10,7 +10,16 @@ from typing import Annotated, Any
 
 import typer
 
-from .app import Invocation, command
+from streamnb.errors import ConfigError, StreamnbError, UnavailableError
+
+from .app import LOG_FLAGS, Flag, Invocation, command
+from .terminal import say
+
+_FLAGS = {
+    "metrics_host": Flag("metrics.host", str, "HOST", "Where /metrics listens. [default: 127.0.0.1]"),
+    "metrics_port": Flag("metrics.port", int, "PORT", "Its port. [default: the first free one from 9470]"),
+    **LOG_FLAGS,
+}
 
 Drain = Annotated[bool, typer.Option("--drain", help="Exit once caught up.")]
 AcceptGap = Annotated[
@@ -19,11 +28,17 @@ AcceptGap = Annotated[
 Supervised = Annotated[bool, typer.Option("--supervised", hidden=True)]
 
 
-def stop_signal() -> threading.Event:
+class Stop(threading.Event):
+    signalled = False
+    """Whether a signal set it, rather than a worker that had caught up."""
+
+
+def stop_signal() -> Stop:
     """Set by SIGTERM or Ctrl-C. A second Ctrl-C ends the process at once."""
-    stop = threading.Event()
+    stop = Stop()
 
     def handle(number: int, _: object) -> None:
+        stop.signalled = True
         if number == signal.SIGINT:
             signal.signal(number, signal.SIG_DFL)
         # The interrupted code may hold the event's lock, so another thread has to set it.
@@ -35,25 +50,43 @@ def stop_signal() -> threading.Event:
 
 
 def _work(call: Invocation, role: str, supervised: bool, **options: Any) -> None:
+    stop = stop_signal()
+    if not supervised:
+        _run_worker(call, role, stop, options)
+        return
+    from .. import supervisor
+
+    supervisor.stop_with_parent(stop)
+    try:
+        _run_worker(call, role, stop, options)
+    except ConfigError:
+        raise
+    except StreamnbError as error:
+        say(f"streamnb: {error}", logging.ERROR)
+        raise typer.Exit(
+            supervisor.AGAIN if isinstance(error, UnavailableError) else supervisor.HALTED
+        ) from None
+    if stop.signalled:
+        raise typer.Exit(supervisor.AGAIN)
+
+
+def _run_worker(call: Invocation, role: str, stop: Stop, options: dict[str, Any]) -> None:
     import importlib
 
-    stop = stop_signal()
-    if supervised:
-        threading.Thread(target=_stop_with_supervisor, args=(stop,), daemon=True).start()
-    with call.backend() as backend:
-        # Each batch makes many short-lived objects and no cycles; the libraries make many that live for ever.
-        gc.set_threshold(200_000, 20, 20)
+    # Each batch makes many short-lived objects and no cycles; the libraries make many that live for ever.
+    gc.set_threshold(200_000, 20, 20)
+    from ..probes import offered
+
+    # The probes answer first, since loading a large model takes a while.
+    with call.backend() as backend, offered(call.config) as probes:
         kind = getattr(importlib.import_module(f"..{role}", __package__), role.title())
-        kind(backend, stop, **options).run()
+        worker = kind(backend, stop, **options)
+        probes.add(worker.vitals)
+        worker.run()
         gc.freeze()
 
 
-def _stop_with_supervisor(stop: threading.Event) -> None:
-    os.read(0, 1)
-    stop.set()
-
-
-@command(log_level=logging.INFO)
+@command(_FLAGS, log_level=logging.INFO)
 def trainer(
     call: Invocation, drain: Drain = False, accept_gap: AcceptGap = False, supervised: Supervised = False
 ) -> None:
@@ -61,13 +94,13 @@ def trainer(
     _work(call, "trainer", supervised, drain=drain, accept_gap=accept_gap)
 
 
-@command(log_level=logging.INFO)
+@command(_FLAGS, log_level=logging.INFO)
 def merger(call: Invocation, drain: Drain = False, supervised: Supervised = False) -> None:
     """Run a merger, which turns deltas into model versions."""
     _work(call, "merger", supervised, drain=drain)
 
 
-@command(log_level=logging.INFO)
+@command(_FLAGS, log_level=logging.INFO)
 def scorer(
     call: Invocation, drain: Drain = False, accept_gap: AcceptGap = False, supervised: Supervised = False
 ) -> None:
@@ -75,7 +108,7 @@ def scorer(
     _work(call, "scorer", supervised, drain=drain, accept_gap=accept_gap)
 
 
-@command(log_level=logging.INFO)
+@command(_FLAGS, log_level=logging.INFO)
 def run(
     call: Invocation,
     trainers: Annotated[int, typer.Option(min=0, metavar="N", help="Trainer processes.")] = 1,
@@ -97,17 +130,24 @@ def run(
         backend.topic(call.config.topics.labeled)
     # Settings travel in the environment, since other users can read a command line.
     given = {variable: call.flags[key] for variable, key in VARIABLES.items() if key in call.flags}
-    environment = {**os.environ, **given, **({"STREAMNB_CONFIG": call.path} if call.path else {})}
+    given |= {"STREAMNB_LOG_FORMAT": call.log_format} | ({"STREAMNB_CONFIG": call.path} if call.path else {})
+    environment = {**os.environ, **{variable: str(value) for variable, value in given.items()}}
     options = ["--drain"] * drain + ["--accept-gap"] * accept_gap
+
+    def port(place: int) -> list[str]:
+        """A port that is set is the merger's, and each other worker takes the next."""
+        first = call.config.metrics.port
+        return ["--metrics-port", str(first + place)] if first else []
+
     with Supervisor(environment, stop) as children:
-        children.start("merger")
-        for _ in range(trainers):
-            children.start("trainer", *options)
+        children.start("merger", *port(0))
+        for number in range(trainers):
+            children.start("trainer", *options, *port(1 + number))
         if drain:
             children.watch(until_drained=True)
             children.stop_all()
-            children.start("merger", "--drain")
+            children.start("merger", "--drain", *port(0))
             children.watch(until_drained=True)
-        for _ in range(scorers):
-            children.start("scorer", *options)
+        for number in range(scorers):
+            children.start("scorer", *options, *port(1 + trainers + number))
         children.watch(until_drained=drain)

@@ -1,16 +1,21 @@
 """Results go to standard output; progress and everything else to standard error."""
 
+import json
 import logging
 import re
 import sys
+import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _JSON = msgspec.json.Encoder()
+_LOG = logging.getLogger("streamnb")
 
 
 def printable(text: str) -> str:
@@ -18,8 +23,12 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def say(line: str) -> None:
-    print(printable(line), file=sys.stderr, flush=True)
+def say(line: str, level: int = logging.INFO) -> None:
+    """`level` shows only in JSON logs."""
+    if _LOG.handlers and isinstance(_LOG.handlers[0], _JsonLines):
+        _LOG.handle(_LOG.makeRecord(_LOG.name, level, "", 0, line.removeprefix("streamnb: "), (), None))
+    else:
+        _write(printable(line))
 
 
 def emit(results: Iterable[Any]) -> None:
@@ -37,19 +46,45 @@ def show(*renderables: Any) -> None:
         console.print(renderable)
 
 
-class _Handler(logging.Handler):
+class _Lines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(self.format(record))
+        _write(printable(self.format(record)))
 
 
-def start_logging(level: int) -> None:
-    handler = _Handler()
+class _JsonLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "pid": record.process,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            entry["exception"] = logging.Formatter().formatException(record.exc_info)
+        _write(json.dumps(entry))
+
+
+def _write(line: str) -> None:
+    # One write, so that the lines of workers that share a terminal or a file stay whole.
+    sys.stderr.write(line + "\n")
+    sys.stderr.flush()
+
+
+def start_logging(level: int, as_json: bool = False) -> None:
+    """With `as_json`, whatever Python would write to standard error becomes one JSON object a line."""
+    handler = _JsonLines() if as_json else _Lines()
     handler.setFormatter(
         logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s", "%Y-%m-%d %H:%M:%S")
     )
-    logger = logging.getLogger("streamnb")
-    logger.handlers, logger.propagate = [handler], False
-    logger.setLevel(level)
+    _LOG.handlers, _LOG.propagate = [handler], False
+    _LOG.setLevel(level)
+    if as_json:
+        logging.lastResort = _JsonLines(logging.WARNING)
+        warnings.showwarning = lambda message, kind, *_, **__: _LOG.warning("%s: %s", kind.__name__, message)
+        sys.excepthook = lambda _, error, __: _LOG.critical("crashed", exc_info=error)
+        threading.excepthook = lambda failure: _LOG.critical("a thread crashed", exc_info=failure.exc_value)
+        sys.unraisablehook = lambda failure: _LOG.warning("ignored an error", exc_info=failure.exc_value)
 
 
 @contextmanager
