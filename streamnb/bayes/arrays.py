@@ -1,10 +1,13 @@
 """Array types, and the decorator that compiles a kernel over them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 Bools = NDArray[np.bool_]
@@ -18,17 +21,25 @@ Records = NDArray[Any]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def kernel(function: F, **options: Any) -> F:
+class _DiskCache(FunctionCache):  # type: ignore[misc]
+    """Numba's own readies the whole compiler before it loads anything, which is a third of a warm start."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with suppress(OSError):
+            return self._load_overload(signature, context)
+
+
+def kernel(function: F) -> F:
     """Compile on first call, and keep the result on disk where a folder is writable.
 
     A kernel checks no bounds, so its arrays must have been validated. It may call only kernels of its own
     file: the disk cache does not notice an edit to another file.
     """
-    options |= {"error_model": "numpy", "no_cfunc_wrapper": True}
-    try:
-        return cast(F, numba.njit(function, cache=True, **options))
-    except RuntimeError:
-        return cast(F, numba.njit(function, **options))
+    compiled = numba.njit(function, error_model="numpy", no_cfunc_wrapper=True)
+    with suppress(RuntimeError):
+        compiled._cache = _DiskCache(function)
+    return cast(F, compiled)
 
 
 def inline(function: F) -> F:

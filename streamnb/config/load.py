@@ -22,6 +22,8 @@ VARIABLES = {
     "STREAMNB_REDIS_USERNAME": "redis.username",
     "STREAMNB_REDIS_PASSWORD": "redis.password",
     "STREAMNB_SCHEMA_REGISTRY": "messages.registry",
+    "STREAMNB_SCHEMA_REGISTRY_USERNAME": "messages.username",
+    "STREAMNB_SCHEMA_REGISTRY_PASSWORD": "messages.password",
     "STREAMNB_METRICS_HOST": "metrics.host",
     "STREAMNB_METRICS_PORT": "metrics.port",
     "STREAMNB_TOKEN": "web.token",

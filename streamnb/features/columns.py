@@ -11,7 +11,7 @@ from ..bayes.arrays import Bools, Floats, Ints, Keys, starts_of
 from ..bayes.rows import ALL_ONES, BINNED_GROUPS, Column
 from ..config.model import Field
 from .tokens import index_keys, name_keys, text_keys
-from .values import LARGEST_VALUE, Refused, each, name_of, names, numbers, only, quoted, refuse
+from .values import LARGEST_VALUE, Refused, each, name_of, names, numbers, quoted, refuse, scalars
 
 
 class Encoded(Struct, frozen=True):
@@ -111,8 +111,8 @@ def _number_list(value: Any) -> list[Any]:
 
 def _number(field: Field, key: str, values: list[Any], refused: Refused) -> Encoded:
     count = len(values)
-    if only(values, float, int):
-        amounts = _amounts(values, np.arange(count), key, refused)
+    amounts = scalars(values)
+    if amounts is not None and not (np.abs(amounts) > LARGEST_VALUE).any():
         kept = present = ~np.isnan(amounts)
         lengths = filled = present.astype(np.int64)
         places = np.zeros(count, np.int64)

@@ -2,6 +2,8 @@
 
 import unicodedata
 from collections.abc import Sequence
+from itertools import compress
+from operator import not_
 
 import numpy as np
 
@@ -17,6 +19,8 @@ _UNSPACED = (
 
 _BASIS = np.uint64(0xCBF29CE484222325)
 _PRIME = np.uint64(0x100000001B3)
+# Few enough for the buffers to be reused and stay in the cache. Fresh pages cost more than tokenising.
+_TEXTS_AT_ONCE = 512
 _ONE = np.uint64(1)
 _NO_SPANS: Ints = np.empty((0, 2), np.int64)
 
@@ -46,25 +50,28 @@ _LOWER: Bytes = np.array(
 
 def _normalised(texts: Sequence[str]) -> bytes:
     """UTF-8, with a zero byte after each text. ASCII is left for the kernel to put in lower case."""
-    if not all(map(str.isascii, texts)):
-        texts = [t if t.isascii() else unicodedata.normalize("NFKC", t).casefold() for t in texts]
-        return b"\0".join([*[t.replace("\0", " ").encode(errors="replace") for t in texts], b""])
-    data = "\0".join([*texts, ""]).encode()
+    parts = [*texts, ""]
+    for row in compress(range(len(texts)), map(not_, map(str.isascii, texts))):
+        # Held one byte to a character, these join with the ASCII ones at the speed of a copy.
+        parts[row] = (
+            unicodedata.normalize("NFKC", parts[row]).casefold().encode(errors="replace").decode("latin-1")
+        )
+    data = "\0".join(parts).encode("latin-1")
     if np.count_nonzero(np.frombuffer(data, np.uint8)) + len(texts) != len(data):
-        return _normalised([t.replace("\0", " ") for t in texts])
+        return _normalised([text.replace("\0", " ") for text in texts])
     return data
 
 
-def _run(data: bytes, count: int, ngrams: int, distinct: bool, spanned: bool) -> tuple[Ints, Keys, Ints]:
+def _run(data: bytes, rows: int, ngrams: int, distinct: bool, spanned: bool) -> tuple[Ints, Keys, Ints]:
     text = np.frombuffer(data, np.uint8)
-    starts = np.zeros(count + 1, np.int64)
+    starts = np.zeros(rows + 1, np.int64)
     # Each byte may be a token. Pages that are never written cost nothing.
-    keys = np.empty(len(text) * ngrams, np.uint64)
-    spans = np.empty((len(keys), 2), np.int64) if spanned else _NO_SPANS
+    keys = np.empty(len(text), np.uint64)
+    spans = np.empty((len(text) * ngrams, 2), np.int64) if spanned else _NO_SPANS
     while _split(text, _KINDS, _LOWER, starts, keys, spans):
         for code in np.flatnonzero(_KINDS == _WANTED).tolist():
             _KINDS[code] = _kind(chr(code))
-    if count and (ngrams > 1 or distinct):
+    if rows and (ngrams > 1 or distinct):
         words, keys = keys, np.empty(starts[-1] * ngrams, np.uint64)
         word_spans, spans = spans, np.empty_like(spans)
         index = np.empty(8 * ngrams * int(np.diff(starts).max()) + 16, np.uint32)
@@ -74,7 +81,15 @@ def _run(data: bytes, count: int, ngrams: int, distinct: bool, spanned: bool) ->
 
 def text_keys(texts: Sequence[str], ngrams: int, distinct: bool) -> tuple[Ints, Keys]:
     """The starts and keys of a column. A key's lowest bit is 0 for a word and 1 for a longer n-gram."""
-    return _run(_normalised(texts), len(texts), ngrams, distinct, False)[:2]
+    lengths, keys = [np.empty(0, np.int64)], [np.empty(0, np.uint64)]
+    for first in range(0, len(texts), _TEXTS_AT_ONCE):
+        part = texts[first : first + _TEXTS_AT_ONCE]
+        starts, found, _ = _run(_normalised(part), len(part), ngrams, distinct, False)
+        if len(part) == len(texts):
+            return starts, found
+        lengths.append(np.diff(starts))
+        keys.append(found.copy())
+    return starts_of(np.concatenate(lengths)), np.concatenate(keys)
 
 
 def text_names(texts: Sequence[str], ngrams: int, distinct: bool) -> list[str]:
@@ -120,22 +135,36 @@ def _character(text: Bytes, kinds: Bytes, at: np.uint64) -> tuple[int, np.uint64
     return kinds[code], np.uint64(length)
 
 
-@kernel
-def _split(text: Bytes, kinds: Bytes, lower: Bytes, starts: Ints, keys: Keys, spans: Ints) -> bool:
-    """Hash every token. Returns whether it met characters that have yet to be classified."""
-    at = count = row = np.uint64(0)
+@inline
+def _split_ascii(
+    text: Bytes, kinds: Bytes, lower: Bytes, at: np.uint64, keys: Keys, count: np.uint64
+) -> tuple[np.uint64, np.uint64]:
+    """As `_split_any`, but gives up at the first byte past ASCII.
+
+    Where a token ends cannot be predicted, so this has no branch on it and runs three times as fast.
+    """
+    state, in_word = _BASIS, np.uint64(0)
+    while 0 < text[at] < 0x80:
+        byte, word_byte = text[at], lower[text[at]]
+        is_word, is_token = np.uint64(word_byte != 0), np.uint64(kinds[byte] != _SPACE)
+        goes_on = in_word & is_word
+        kept = np.uint64(0) - goes_on
+        state = ((state & kept) ^ ((_BASIS & ~kept) ^ np.uint64(max(word_byte, byte)))) * _PRIME
+        count += is_token - goes_on
+        keys[count - is_token] = state
+        in_word, at = is_word, at + _ONE
+    return at, count
+
+
+@inline
+def _split_any(
+    text: Bytes, kinds: Bytes, lower: Bytes, at: np.uint64, keys: Keys, count: np.uint64, spans: Ints
+) -> tuple[np.uint64, np.uint64, bool]:
+    """Hash one text's tokens. Returns its end, the number of keys so far, and whether a character is new."""
     unclassified = False
-    while at < np.uint64(len(text)):
-        byte = text[at]
-        if byte == 32:
-            at += _ONE
-            continue
-        if byte == 0:
-            at, row = at + _ONE, row + _ONE
-            starts[row] = count
-            continue
+    while text[at]:
         first, state, opening = at, _BASIS, _WORD
-        if not lower[byte]:
+        if not lower[text[at]]:
             opening, length = _character(text, kinds, at)
             unclassified |= opening == _WANTED
             at += length
@@ -157,10 +186,27 @@ def _split(text: Bytes, kinds: Bytes, lower: Bytes, starts: Ints, keys: Keys, sp
             elif kind != _IGNORED:
                 break
             at += length
-        keys[count] = _finish(state) & ~_ONE
+        keys[count] = state
         if len(spans):
             spans[count, 0], spans[count, 1] = first, at
         count += _ONE
+    return at, count, unclassified
+
+
+@kernel
+def _split(text: Bytes, kinds: Bytes, lower: Bytes, starts: Ints, keys: Keys, spans: Ints) -> bool:
+    """Hash every token. Returns whether it met characters that have yet to be classified."""
+    at = count = np.uint64(0)
+    unclassified = False
+    for row in range(1, len(starts)):
+        end, counted = _split_ascii(text, kinds, lower, at, keys, count)
+        if text[end] or len(spans):
+            end, counted, new = _split_any(text, kinds, lower, at, keys, count, spans)
+            unclassified |= new
+        for i in range(count, counted):
+            keys[i] = _finish(keys[i]) & ~_ONE
+        at, count = end + _ONE, counted
+        starts[row] = count
     return unclassified
 
 

@@ -5,7 +5,10 @@ Each converter gives the rows that it cannot use a harmless value, and says why 
 
 import math
 import reprlib
+from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -77,12 +80,23 @@ def names(
     values: list[Any], key: str, refused: Refused, convert: Callable[[Any], str] = name_of
 ) -> tuple[list[str], Ints]:
     """The distinct names, and each row's index among them, or -1 where it has none."""
-    # True equals 1 as a dictionary key, and NaN equals nothing, so only these types can go as they are.
-    if not only(values, str, int):
-        values = each(values, convert, key, refused)
+    try:
+        distinct, codes = _coded(values)
+        # True equals 1 as a key and NaN equals nothing, so only strings can be trusted without a second look.
+        clean = only(distinct, str) or only(values, str, int)
+    except TypeError:
+        clean = False
+    if not clean:
+        distinct, codes = _coded(each(values, convert, key, refused))
     index: dict[str, int] = {}
-    codes = {v: -1 if v is None else index.setdefault(name_of(v), len(index)) for v in dict.fromkeys(values)}
-    return list(index), np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
+    places = [-1 if value is None else index.setdefault(name_of(value), len(index)) for value in distinct]
+    return list(index), np.array(places, np.int64)[codes]
+
+
+def _coded(values: list[Any]) -> tuple[list[Any], Ints]:
+    index: defaultdict[Any, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(index.__getitem__, values), np.int64, len(values))
+    return list(index), codes
 
 
 def number_of(value: Any) -> float:
@@ -91,11 +105,15 @@ def number_of(value: Any) -> float:
     return float(value) if abs(value) < 1e308 else math.inf
 
 
+def scalars(values: list[Any]) -> Floats | None:
+    """The quick way, if every value is a plain number or missing."""
+    if only(values, float, int):
+        with suppress(OverflowError):
+            return np.fromiter(values, np.float64, len(values))
+    return None
+
+
 def numbers(values: list[Any], key: str, refused: Refused) -> Floats:
     """NaN where a value is missing. Infinities and huge values are left for the caller to refuse."""
-    if only(values, float, int):
-        try:
-            return np.array(values, np.float64)
-        except OverflowError:
-            pass
-    return np.array(each(values, number_of, key, refused), np.float64)
+    quick = scalars(values)
+    return np.array(each(values, number_of, key, refused), np.float64) if quick is None else quick

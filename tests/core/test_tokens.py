@@ -53,6 +53,11 @@ def test_a_position_is_the_feature_named_by_its_number():
     assert index_keys(np.array(positions)).tolist() == name_keys(list(map(str, positions))).tolist()
 
 
+@given(st.text(st.characters(max_codepoint=127)))
+def test_the_quick_path_for_ascii_agrees_with_the_general_one(text):
+    assert text_keys([text], 1, False)[1].tolist() == text_keys([text + " é"], 1, False)[1][:-1].tolist()
+
+
 @given(st.lists(st.text(st.characters() | st.sampled_from("ab \0"))), st.integers(1, 3), st.booleans())
 def test_a_text_has_the_same_keys_in_any_batch(texts, ngrams, distinct):
     starts, keys = text_keys(texts, ngrams, distinct)

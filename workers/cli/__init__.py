@@ -1,6 +1,8 @@
 """The `streamnb` command. A command imports what it needs when it runs, so that help is instant."""
 
+import gc
 import importlib
+import logging
 import os
 import sys
 
@@ -13,6 +15,8 @@ _COMMANDS = "demo init learn predict evaluate roles serve topics replay status c
 def main() -> None:
     # No matrix here is large, and idle BLAS threads spin on cores that other workers could use.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects that live for ever, and batches many that hold no cycles. Neither needs sweeping.
+    gc.set_threshold(500_000, 10, 10)
     for module in _COMMANDS:
         importlib.import_module(f".{module}", __package__)
     from .app import app
@@ -21,5 +25,7 @@ def main() -> None:
     try:
         app(prog_name="streamnb")
     except StreamnbError as error:
-        say(f"streamnb: {error}")
+        say(f"streamnb: {error}", logging.ERROR)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
+    finally:
+        gc.freeze()
