@@ -66,7 +66,7 @@ Sample = tuple[Metric, tuple[str, ...], float]
 # A reason quotes the message, so only these names reach a label. The first pattern that matches wins.
 _REASON_PATTERNS = {
     "framed": r"decode:the message looks like Avro",
-    "schema": r"decode:.*\bschema\b",
+    "schema": r"decode:the schema ",
     "too_large": r"\w+:the (message|list|event) has [\d,]+ (bytes|events|features)|publish:.*too large",
     "unreadable": r"decode:",
     "no_label": r"validate:the event has no label",

@@ -1,7 +1,63 @@
-"""The `[messages]` table."""
+"""The `[messages]` table: how to read messages that are neither msgpack nor JSON."""
 
-from .section import Section
+import re
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+from ..errors import ConfigError
+from .section import Secret, Section
+
+PLAIN_HEADER = ("__streamnb.plain", b"1")
+"""Marks a message as msgpack or JSON in streamnb's own shape, which no `decoder` is to see."""
 
 
 class MessagesConfig(Section, frozen=True):
-    pass
+    registry: Secret | None = None
+    """A Schema Registry's URL, or several with commas. It may hold a user and password."""
+    username: str | None = None
+    password: Secret | None = None
+    password_file: str | None = None
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    decoder: str | dict[Literal["labeled", "events"], str] | None = None
+
+    def __post_init__(self) -> None:
+        for name in self.decoder.values() if isinstance(self.decoder, dict) else [self.decoder]:
+            if name is not None and not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", name):
+                raise ValueError(f'decoder is "{name}", but must look like "module:function"')
+        if self.registry and not all(map(_is_web_address, self.registry.reveal().split(","))):
+            raise ValueError("registry must look like https://host:8081")
+        if self.password and self.password_file:
+            raise ValueError("set password or password_file, not both")
+        if bool(self.username) != bool(self.password or self.password_file):
+            raise ValueError("username and password go together")
+
+    @property
+    def own_headers(self) -> list[tuple[str, bytes]]:
+        """For every message that streamnb itself puts on the labeled or events topic."""
+        return [PLAIN_HEADER] if self.decoder else []
+
+    def decoder_for(self, labeled: bool) -> str | None:
+        if isinstance(self.decoder, dict):
+            return self.decoder.get("labeled" if labeled else "events")
+        return self.decoder
+
+    def revealed_password(self) -> str:
+        if not self.password_file:
+            return self.password.reveal() if self.password else ""
+        try:
+            return Path(self.password_file).read_text("utf-8-sig").rstrip("\r\n")
+        except (OSError, UnicodeDecodeError) as error:
+            raise ConfigError(
+                f"messages.password_file {self.password_file} cannot be read: {error}"
+            ) from None
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url.strip())
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

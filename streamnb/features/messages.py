@@ -1,8 +1,8 @@
 """Messages to events. A message is a msgpack or JSON map, or a list of such maps."""
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from operator import attrgetter
 from types import GenericAlias
@@ -13,7 +13,9 @@ import numpy as np
 
 from ..bayes.arrays import Bools, Ints, runs
 from ..config.service import Config
+from ..errors import EventError
 from .events import Events, keys_read
+from .foreign import Foreign, Headers, is_framed
 from .values import Refused, quoted
 
 # In msgpack each of these bytes is a whole message holding one integer, so there is no doubt.
@@ -28,6 +30,8 @@ class Refusal:
     """The event's place in the message, if that is a list."""
     stage: str
     reason: str
+    rewritten: bytes | None = None
+    """For an event of a list in another format: the whole list as msgpack, to cut the event from."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Decoded:
     """For each message."""
     empty_lists: list[int]
     unreadable: list[Refusal]
+    rewritten: dict[int, bytes] = field(default_factory=dict)
+    """The messages that came in another format, as msgpack."""
 
     def refusals(self, refused: Refused) -> list[Refusal]:
         """The messages that could not be read and the events that could not be used, in order."""
@@ -54,6 +60,7 @@ class Decoded:
                 None if self.places[row] < 0 else int(self.places[row]),
                 stage,
                 reason,
+                None if self.places[row] < 0 else self.rewritten.get(int(self.messages[row])),
             )
             for row, reason in sorted(refused.items())
         ]
@@ -77,8 +84,10 @@ def parse(value: bytes | None) -> Any:
     except (ValueError, OverflowError, msgspec.DecodeError) as error:
         if is_json(value):
             raise ValueError(f"the message is not valid JSON: {error}") from None
-        if value[0] == 0 and len(value) > 5:
-            raise ValueError("the message looks like Avro or Protobuf framed for a Schema Registry") from None
+        if is_framed(value):
+            raise ValueError(
+                "the message looks like Avro or Protobuf framed for a Schema Registry. Set messages.registry."
+            ) from None
         raise ValueError(f"the message is neither msgpack nor JSON. It begins {quoted(value[:40])}") from None
 
 
@@ -108,8 +117,44 @@ class Decoder:
         listed: Any = GenericAlias(list, self._record)
         shape = self._record | Annotated[listed, msgspec.Meta(max_length=self._limits.events_per_list)]
         self._decoders = msgspec.msgpack.Decoder(shape).decode, msgspec.json.Decoder(shape).decode
+        other_formats = config.messages.registry or config.messages.decoder_for(labeled)
+        self._foreign = Foreign(config.messages, labeled) if other_formats else None
 
-    def decode(self, values: Sequence[bytes | None]) -> Decoded:
+    def decode(
+        self, values: Sequence[bytes | None], headers: Callable[[], Sequence[Headers]] | None = None
+    ) -> Decoded:
+        """`[messages]` applies to a topic's messages, which come with a function that gives their headers.
+
+        Raises UnavailableError or DeniedError if a Schema Registry or a decoder cannot do its part.
+        """
+        if self._foreign and headers:
+            return self._decode_foreign(self._foreign, values, headers())
+        return self._decode_plain(values)
+
+    def _decode_foreign(
+        self, foreign: Foreign, values: Sequence[bytes | None], headers: Sequence[Headers]
+    ) -> Decoded:
+        plain, rewritten, reasons = list(values), {}, {}
+        for message, value in enumerate(values):
+            try:
+                if value and len(value) <= self._limits.message_bytes:  # noqa: SIM102
+                    if packed := foreign.rewritten(value, headers[message]):
+                        plain[message] = rewritten[message] = packed
+            except EventError as error:
+                plain[message], reasons[message] = None, str(error)
+        decoded = self._decode_plain(plain)
+        # Whoever sends another format may have no msgpack, but can read a prediction in JSON.
+        decoded.is_json[list(rewritten)] = True
+        unreadable = [
+            replace(refusal, reason=reasons.get(refusal.message, refusal.reason))
+            if refusal.index is None
+            else replace(refusal, rewritten=rewritten.get(refusal.message))
+            for refusal in decoded.unreadable
+        ]
+        empty = [message for message in decoded.empty_lists if message not in rewritten]
+        return replace(decoded, empty_lists=empty, unreadable=unreadable, rewritten=rewritten)
+
+    def _decode_plain(self, values: Sequence[bytes | None]) -> Decoded:
         unreadable: list[Refusal] = []
         items, encodings = self._items(values, unreadable)
         count = len(items)

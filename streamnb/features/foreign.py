@@ -1,0 +1,107 @@
+"""Messages in other formats, rewritten as msgpack so that one decoder reads them all."""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import msgspec
+
+from ..config.messages import PLAIN_HEADER, MessagesConfig
+from ..errors import ConfigError, EventError, StreamnbError, UnavailableError
+from .values import plain, quoted
+
+Read = Callable[[bytes], Any]
+"""A message to a map or a list of maps. Raises EventError with the reason to refuse it."""
+Headers = Sequence[tuple[str, bytes | None]] | None
+
+_LONGEST_REASON = 300
+
+
+def is_framed(value: bytes) -> bool:
+    """As for a Schema Registry: a zero byte and a schema's id. No msgpack map or JSON begins so."""
+    return len(value) >= 5 and value[0] == 0
+
+
+class Foreign:
+    def __init__(self, config: MessagesConfig, labeled: bool) -> None:
+        name = config.decoder_for(labeled)
+        self._custom = _guarded(_imported(name), name) if name else None
+        self._framed = _registry(config) if config.registry else None
+        # Avro's logical types become what a JSON sender would have written, and a timestamp stays one.
+        self._encode = msgspec.msgpack.Encoder(enc_hook=_packable, decimal_format="number").encode
+
+    def rewritten(self, value: bytes, headers: Headers) -> bytes | None:
+        """None for a message that is to be read as it stands. Raises EventError to refuse it."""
+        if self._framed and is_framed(value):
+            content = self._framed(value)
+        elif self._custom and not any(name == PLAIN_HEADER[0] for name, _ in headers or ()):
+            content = self._custom(value)
+        else:
+            return None
+        try:
+            packed = self._encode(content)
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+            raise EventError(
+                f"the message was decoded to something that no event can hold: {error}"
+            ) from None
+        # A lone small integer would be taken for the beginning of JSON.
+        if len(packed) == 1 and not isinstance(content, dict | list):
+            raise EventError(f"the message was decoded to {quoted(content)}, not a map or a list of maps")
+        return packed
+
+
+def described(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"[:_LONGEST_REASON]
+
+
+def _packable(value: Any) -> Any:
+    if (converted := plain(value)) is value:
+        raise TypeError(f"it has a {type(value).__name__}")
+    return converted
+
+
+def _registry(config: MessagesConfig) -> Read:
+    try:
+        from .schemas import SchemaReader
+    except ImportError as error:
+        raise ConfigError(
+            f'messages.registry needs the package {error.name}. In streamnb\'s folder: pip install ".[registry]"'
+        ) from None
+    return SchemaReader(config).read
+
+
+def _imported(name: str) -> Callable[[bytes], Any]:
+    module, _, path = name.partition(":")
+    # Last, so that a file in the working folder shadows no installed module.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        function: Any = reduce(getattr, path.split("."), importlib.import_module(module))
+    except Exception as error:
+        raise ConfigError(
+            f'messages.decoder "{name}" cannot be loaded: {described(error)}. '
+            "Modules are looked for on PYTHONPATH, among installed packages and in the working folder."
+        ) from None
+    if not callable(function):
+        raise ConfigError(f'messages.decoder "{name}" is {quoted(function)}, not a function')
+    return function  # type: ignore[no-any-return]
+
+
+def _guarded(function: Callable[[bytes], Any], name: str) -> Read:
+    def read(value: bytes) -> Any:
+        try:
+            return function(value)
+        except StreamnbError:
+            raise
+        except (ConnectionError, TimeoutError) as error:
+            raise UnavailableError(f"the decoder {name}: {described(error)}") from None
+        except (NameError, ImportError, MemoryError) as error:
+            # No message is to blame for these.
+            raise StreamnbError(f"the decoder {name} is broken: {described(error)}") from None
+        except Exception as error:
+            raise EventError(f"the decoder refused the message: {described(error)}") from None
+
+    return read
