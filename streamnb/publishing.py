@@ -31,9 +31,12 @@ def send(
     events: Sequence[Any],
     encode: Encode,
     per_message: int,
-    headers: Headers = (),
+    headers: Headers | Callable[[range], Headers] = (),
 ) -> Refused:
-    """Publish events, singly or in lists, and wait for the broker. Returns those that could not go."""
+    """Publish events, singly or in lists, and wait for the broker. Returns those that could not go.
+
+    `headers` may be a function of the places in `events` that a message holds.
+    """
     refused: Refused = {}
     spans = [
         range(first, min(first + per_message, len(events))) for first in range(0, len(events), per_message)
@@ -51,7 +54,8 @@ def send(
             else:
                 ready.append(span)
                 values.append(value)
-        for index in producer.send(topic, values, None, [headers] * len(values) if headers else None):
+        own = list(map(headers, ready)) if callable(headers) else [headers] * len(values)
+        for index in producer.send(topic, values, None, own if headers else None):
             unfit.append((ready[index], f"the event has {len(values[index]):,} bytes, too many for {topic}"))
         refused |= {span.start: reason for span, reason in unfit if len(span) == 1}
         spans = [

@@ -32,11 +32,17 @@ class Chunk(Struct):
     """Doubts about the whole file, each given once."""
     delimiter: str | None = None
     """Set if the file is a table of text, whose cells have no types of their own."""
+    as_written: bool = False
+    """The events are the file's own, whatever the model reads."""
+    set_aside: list[tuple[int, str, list[str]]] = field(default_factory=list)
+    """With `keep_columns`, the line, reason and cells of each refused row that has cells."""
 
     def refuse(self, reasons: dict[int, str]) -> None:
         """Move the events at these places to `refused`."""
         if reasons:
             self.refused = sorted(self.refused + [(self.lines[at], why) for at, why in reasons.items()])
+            if self.cells:
+                self.set_aside += [(self.lines[at], why, self.cells[at]) for at, why in reasons.items()]
             kept = [at for at in range(len(self.events)) if at not in reasons]
             self.events, self.lines = [self.events[at] for at in kept], [self.lines[at] for at in kept]
             self.cells = self.cells and [self.cells[at] for at in kept]

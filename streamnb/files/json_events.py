@@ -31,7 +31,7 @@ def decode(text: str) -> Any:
 
 def _chunk(texts: list[str], numbers: range | list[int]) -> Chunk:
     try:
-        return Chunk(list(map(_decode_event, texts)), numbers)
+        return Chunk(list(map(_decode_event, texts)), numbers, as_written=True)
     except (msgspec.DecodeError, RecursionError):
         pass
     events: list[Event] = []
@@ -54,7 +54,7 @@ def _chunk(texts: list[str], numbers: range | list[int]) -> Chunk:
                 refused.append(
                     (number, f'{shown} is not an event. Write an object, such as {{"text": "hello"}}.')
                 )
-    return Chunk(events, lines, refused)
+    return Chunk(events, lines, refused, as_written=True)
 
 
 def read_lines(blocks: Iterable[Lines]) -> Iterator[Chunk]:

@@ -2,11 +2,26 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from ..config.model import Settings
+from ..features.events import Events
+from ..features.values import name_of
 from .chunk import listed, quoted
 
 _MOST_WARNINGS = 10
+
+
+def count(events: Events, settings: Settings, rows_by_label: Counter[str]) -> None:
+    """Add the events' labels, as the classes that they count towards, up to the limit on classes."""
+    values = events.values(settings.model.label)
+    if set(map(type, values)) - {str, type(None)}:
+        values = [name_of(value) for value in values if isinstance(value, str | int | float)]
+    for label, rows in Counter(values).items():
+        shown = settings.labels.shown(label) if label else None
+        if shown and (shown in rows_by_label or len(rows_by_label) < settings.limits.classes):
+            rows_by_label[shown] += rows
 
 
 def _core(label: str) -> str:
@@ -40,7 +55,11 @@ def unknown(rows_by_label: Mapping[str, int], classes: Iterable[str]) -> list[st
     for label in strangers[:_MOST_WARNINGS]:
         rows = "1 row" if rows_by_label[label] == 1 else f"{rows_by_label[label]:,} rows"
         near = nearest.get(_core(label))
-        hint = f" It knows {quoted(near)}: if that is the same class, mend the file." if near else ""
+        hint = (
+            f" It knows {quoted(near)}: if that is the same class, mend the file or use rename under [labels]."
+            if near
+            else ""
+        )
         warnings.append(
             f"The model never saw the test label {quoted(label)} ({rows}), so cannot predict it.{hint}"
         )

@@ -3,13 +3,17 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
+from operator import attrgetter
 from typing import Any, TextIO
 
 import msgspec
 
-from .chunk import cell_of
+from ..answers import Prediction
+from ..config.service import ScorerConfig
+from .chunk import Chunk, cell_of
 from .wanted import loose
 
 _STARTS = "=+-@＝＋－＠"
@@ -81,7 +85,36 @@ class CsvWriter:
         self._out.write(text.getvalue())
 
 
+class PredictionTable:
+    """A row for each row of the input. One that was refused has no prediction, and says why."""
+
+    def __init__(self, out: TextIO, options: ScorerConfig, classes: Sequence[str]) -> None:
+        self._keys = ["label", "probability", *["best"] * bool(options.threshold), "reason"]
+        self._keys += ["probabilities"] * (options.top not in (0, "all")) + ["explanation"] * options.explain
+        self._classes = classes if options.top == "all" else []
+        self.writer = CsvWriter(out, self._keys + [f"probability_{label}" for label in self._classes])
+
+    def write(self, chunk: Chunk, predictions: Sequence[Prediction]) -> None:
+        header, cells = chunk.header or [], chunk.cells or []
+        added = [list(map(attrgetter(key), predictions)) for key in self._keys]
+        added += [[(one.probabilities or {}).get(label) for one in predictions] for label in self._classes]
+        if chunk.refused:
+            unread = Counter(chunk.refused) - Counter((line, why) for line, why, _ in chunk.set_aside)
+            refused = chunk.set_aside + [(line, why, [""] * len(header)) for line, why in unread.elements()]
+            lines = [*chunk.lines, *(line for line, _, _ in refused)]
+            order = sorted(range(len(lines)), key=lines.__getitem__)
+            cells = cells + [row for _, _, row in refused]
+            for at, column in enumerate(added):
+                is_reason = at == self._keys.index("reason")
+                column += [f"refused, line {line}: {why}" if is_reason else None for line, why, _ in refused]
+            cells, added = [cells[at] for at in order], [[column[at] for at in order] for column in added]
+        self.writer.write(header, cells, added)
+
+
 def _cells_of(values: Sequence[Any]) -> list[str]:
-    if values and set(map(type, values)) <= {int, float}:
+    kinds = set(map(type, values))
+    if kinds == {type(None)}:
+        return [""] * len(values)
+    if values and kinds <= {int, float}:
         return msgspec.json.encode(list(values)).decode()[1:-1].split(",")
     return _guarded(list(map(cell_of, values)))

@@ -1,7 +1,7 @@
 """Open a file, tell its format and hand it to that format's reader."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import chain
 from pathlib import PurePath
@@ -50,14 +50,18 @@ def read(
     labeled: bool,
     keep_columns: bool = False,
     label: str | None = None,
-) -> Iterator[Chunk]:
+    late_labels: bool = False,
+) -> Generator[Chunk, None, None]:
     """The rows of a file, or of standard input if `path` is "-", as events.
 
-    With no model, a table's cells all stay text, and `label` helps to find its header. A fault of the whole
-    file raises ConfigError, and a file that is damaged or cut short StreamnbError.
+    With no model, a table's cells all stay text, and `label` helps to find its header. With `late_labels`, ids
+    and labels are enough. A fault of the whole file
+    raises ConfigError, and a file that is damaged or cut short StreamnbError.
     """
     with closing(Source(path)) as source:
-        for chunk in _chunks(source, options, Wanted(model, options, labeled, label), keep_columns):
+        for chunk in _chunks(
+            source, options, Wanted(model, options, labeled, label, late_labels), keep_columns
+        ):
             if chunk.events or chunk.refused or chunk.warnings:
                 chunk.done_bytes = chunk.done_bytes or source.done_bytes
                 chunk.total_bytes = source.total_bytes

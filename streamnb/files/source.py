@@ -30,6 +30,12 @@ def name_of(path: str) -> str:
     return "standard input" if path == "-" else path
 
 
+def require(path: str) -> None:
+    """Raise ConfigError if a file cannot be opened. A pipe is left alone, as it can be opened only once."""
+    if path != "-" and (os.path.isfile(path) or os.path.isdir(path) or not os.path.exists(path)):
+        Source(path).close()
+
+
 class Source:
     """An open input. A regular file is cut into the same blocks every time."""
 

@@ -1,5 +1,6 @@
 """CSV and TSV."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, compress, repeat
 from typing import Any
@@ -11,8 +12,9 @@ from .layout import NO_HEADER, SAMPLE_LINES, Layout, find_layout
 from .numbers import parse
 from .records import QUOTES, Even, Records, Rows, Splitter
 from .source import Lines
-from .wanted import Wanted
+from .wanted import Wanted, loose
 
+_CELL_ENDS = re.compile(r'[,;|\t"]')
 _TOTALS = frozenset(
     ["Total", "TOTAL", "total", "Total:", "Totals", "Grand Total", "Grand total", "Sum", "Summe"]
 )
@@ -22,7 +24,9 @@ def read_table(
     name: str, blocks: Iterator[Lines], options: FileOptions, wanted: Wanted, tabs: bool, keep_columns: bool
 ) -> Iterator[Chunk]:
     """`tabs` says that the file's name suggests them."""
-    first, lines = options.skip + 1, list[str]()
+    top = next(blocks, (1, []))
+    blocks, skip = chain([top], blocks), _lines_to_skip(top[1], options, wanted)
+    first, lines = skip + 1, list[str]()
     names = [key.casefold() for key in wanted.kinds]
     for number, block in blocks:
         lines += block[max(first - number, 0) :]
@@ -40,9 +44,27 @@ def read_table(
     if layout is None:
         return
     table = _Table(name, layout, options, wanted, keep_columns)
+    last_skipped = "".join(top[1][skip - 1 : skip]) if skip and options.columns and not wanted.labeled else ""
+    if last_skipped.strip() and last_skipped.count(layout.delimiter) + 1 >= layout.width:
+        table.warnings.append(
+            f"{name}, line {skip}: skip = {skip} drops {quoted(last_skipped)}. If that is a row, pass --skip 0."
+        )
     body = blank + layout.body
     splitter = Splitter(name, layout.delimiter, QUOTES[options.quote], layout.width, len(layout.header))
     yield from map(table.chunk, splitter.records(chain([(first + body, lines[body:])], blocks)))
+
+
+def _lines_to_skip(lines: list[str], options: FileOptions, wanted: Wanted) -> int:
+    """`skip` may have been saved for a file with a longer title, and is not allowed to drop the only header."""
+    if not options.skip or options.columns or not wanted.fields:
+        return options.skip
+    names = set(map(loose, wanted.fields))
+    headers = [
+        at
+        for at, line in enumerate(lines[: min(options.skip, SAMPLE_LINES) + 30])
+        if names.intersection(map(loose, _CELL_ENDS.split(line[:100_000])))
+    ]
+    return min(options.skip, headers[-1]) if headers else options.skip
 
 
 def events_of(keys: Sequence[str], columns: Sequence[Sequence[Any]]) -> list[Event]:
@@ -66,7 +88,7 @@ class _Table:
         self._header = layout.header[: self._width]
         self._keep_columns = keep_columns
         self._places = wanted.places(name, self._header)
-        self._warnings = wanted.check(name, self._header, self._places, NO_HEADER)
+        self.warnings = wanted.check(name, self._header, self._places, NO_HEADER)
         self._converter = Converter(name, wanted.kinds, options, layout.delimiter)
         last = [key for key, place in self._places.items() if place == self._width - 1]
         ends_in_text = any(wanted.kinds.get(key, "text") == "text" for key in last)
@@ -93,7 +115,7 @@ class _Table:
                 f"{quoted(cells[-width])} starts what looks like a row of totals. Remove it."
             )
         events = events_of(list(columns), values) if columns else [{} for _ in lines]
-        warnings, self._warnings = self._warnings, []
+        warnings, self.warnings = self.warnings, []
         chunk = Chunk(events, lines, sorted(refused), warnings=warnings, delimiter=self._layout.delimiter)
         if self._keep_columns:
             chunk.header, chunk.cells = self._header, self._rows(cells)

@@ -23,10 +23,16 @@ class Wanted:
     """With no model, every column is wanted as it stands, and `label` is a name to look for in the header."""
 
     def __init__(
-        self, model: ModelConfig | None, options: FileOptions, labeled: bool, label: str | None = None
+        self,
+        model: ModelConfig | None,
+        options: FileOptions,
+        labeled: bool,
+        label: str | None = None,
+        late_labels: bool = False,
     ) -> None:
         self.model = model
         self.labeled = labeled
+        self._late_labels = late_labels
         self.label = model.label if model else label
         self.kinds: dict[str, Kind] = {}
         self.fields: list[str] = []
@@ -75,6 +81,12 @@ class Wanted:
         if self.model and self.labeled and label and not {label, label.partition(".")[0]} & keys:
             return f"no label column {quoted(label)}", lacking
         if self.fields and len(lacking) == len(self.fields):
+            if (
+                self._late_labels
+                and self.model
+                and self.model.id.partition(".")[0] in {key.partition(".")[0] for key in keys}
+            ):
+                return None, []
             return f"none of the model's fields ({listed(self.fields)})", lacking
         return None, lacking
 

@@ -1,5 +1,6 @@
 """`streamnb evaluate`."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Any
@@ -30,10 +31,12 @@ def evaluate(
     """Report how well the configuration does on a file. Touches no stored model."""
     from streamnb.evaluation import Evaluation
     from streamnb.features.events import Events
+    from streamnb.files import labels
 
     if test and ordered:
         raise ConfigError("--ordered tests on the training file itself, so it cannot go with --test")
     inputs, evaluation = Inputs(call.config, labeled=True), Evaluation(call.config.settings)
+    inputs.require(filter(None, [train, test]))
     say("streamnb: evaluating in memory, with no backend")
     if test:
         method, passes = f"the rows of {test}", [(train, evaluation.learn), (test, evaluation.test)]
@@ -44,9 +47,12 @@ def evaluate(
         )
     else:
         method, passes = "a stratified random fifth, held out", [(train, evaluation.split)]
-    for path, take in passes:
+    seen = [Counter[str]() for _ in passes]
+    for (path, take), rows_by_label in zip(passes, seen, strict=True):
         for chunk in inputs.chunks(path):
             chunk.refuse(take(Events.of(chunk.events)))
+            labels.count(Events.of(chunk.events), call.config.settings, rows_by_label)
+    inputs.warn(labels.lookalikes(seen[0]) + labels.unknown(seen[-1], seen[0]))
     report = msgspec.to_builtins(evaluation.report())
     if as_json:
         emit([report])

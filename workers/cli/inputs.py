@@ -1,6 +1,7 @@
 """Reading the files named on a command line, with progress and a report of the rows refused."""
 
-from collections.abc import Iterator
+import gc
+from collections.abc import Generator, Iterable
 from typing import TYPE_CHECKING
 
 import typer
@@ -14,6 +15,12 @@ if TYPE_CHECKING:
 _ROWS_REPORTED = 100
 
 
+def collect_seldom() -> None:
+    """Rows make no cycles, and looking for them every few hundred objects costs more than parsing does."""
+    gc.freeze()
+    gc.set_threshold(200_000)
+
+
 class Inputs:
     """A command refuses rows with `chunk.refuse`, and they are reported when it asks for the next chunk."""
 
@@ -24,27 +31,47 @@ class Inputs:
         self._labeled, self._keep_columns, self._show_progress = labeled, keep_columns, show_progress
         self.accepted = self.refused = 0
 
-    def chunks(self, path: str) -> Iterator["Chunk"]:
-        from streamnb.files import read
+    @staticmethod
+    def require(paths: Iterable[str]) -> None:
+        """Notice a mistyped name before any file is used."""
+        from streamnb.files.source import require
 
-        name = "standard input" if path == "-" else path
+        for path in paths:
+            require(path)
+
+    @staticmethod
+    def warn(warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            say(f"warning: {warning}")
+
+    def chunks(self, path: str) -> Generator["Chunk", None, None]:
+        from streamnb.files import read
+        from streamnb.files.source import name_of
+
+        collect_seldom()
+        name, rows_before = name_of(path), self.accepted + self.refused
         chunks = read(
             path,
             self._config.files,
             self._config.model,
             labeled=self._labeled,
             keep_columns=self._keep_columns,
+            late_labels=self._labeled and bool(self._config.feedback.window_s),
         )
         with progress(name, self._show_progress) as show:
             for chunk in chunks:
-                for warning in chunk.warnings:
-                    say(f"warning: {warning}")
+                self.warn(chunk.warnings)
                 yield chunk
                 for line, reason in chunk.refused[: max(_ROWS_REPORTED - self.refused, 0)]:
                     say(f"{name}, line {line}: {reason}")
                 self.accepted += len(chunk.events)
                 self.refused += len(chunk.refused)
                 show(chunk.done_bytes, chunk.total_bytes, f"{self.accepted:,} rows")
+        if self.accepted + self.refused == rows_before:
+            skip = self._config.files.skip
+            self.warn(
+                [f"{name} has no rows" + (f" past the {skip:,} lines that skip drops." if skip else ".")]
+            )
 
     def finish(self) -> None:
         """Exit with status 1 if any row was refused."""

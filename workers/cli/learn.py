@@ -1,9 +1,16 @@
 """`streamnb learn`."""
 
+import logging
+import os
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from itertools import chain
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from streamnb.errors import ConfigError, StreamnbError, UnavailableError
 
 from .app import FILE_FLAGS, Files, Invocation, command
 from .inputs import Inputs
@@ -11,50 +18,113 @@ from .terminal import progress, say
 
 if TYPE_CHECKING:
     from streamnb.backend import Backend
+    from streamnb.files.ledger import Record
+    from streamnb.files.once import Mode
 
-_EVENTS_PER_MESSAGE = 2000
 _PATIENCE_S = 15
 
 
 @command(FILE_FLAGS)
-def learn(call: Invocation, files: Files) -> None:
-    """Send labeled rows, and return once the model has them."""
-    from streamnb import publishing
-    from streamnb.features.encoder import Encoder
-    from streamnb.features.events import Events
-    from streamnb.store.registry import SharedRegistry
+def learn(
+    call: Invocation,
+    files: Files,
+    again: Annotated[
+        bool, typer.Option("--again", help="Count rows that were learned before once more.")
+    ] = False,
+    only_new: Annotated[
+        bool, typer.Option("--only-new", help="Of an edited file, learn just the rows that differ.")
+    ] = False,
+) -> None:
+    """Send labeled rows, and return once the model has them. Safe to repeat after an interruption."""
+    from streamnb.files import labels, ledger
 
     from ..local import LocalWorkers
     from ..merger import Merger
     from ..trainer import Trainer
 
+    if again and only_new:
+        raise ConfigError("--again learns every row, so it cannot go with --only-new")
     config = call.config
-    inputs, encoder = Inputs(config, labeled=True), Encoder(config.settings)
+    inputs = Inputs(config, labeled=True)
+    inputs.require(files)
     with call.backend() as backend:
-        header = backend.journal.open(config.model.fold_settings())
-        registry = SharedRegistry(backend.journal, header, config.limits.classes)
-        backend.topic(config.topics.labeled)
+        sender = _Sender(backend, inputs, "again" if again else "only-new" if only_new else "once")
         with LocalWorkers(config, [Trainer, Merger] if backend.is_embedded else []) as workers:
             for path in files:
-                for chunk in inputs.chunks(path):
-                    # Checked here as well as by the trainer, a bad row can be reported with its line.
-                    chunk.refuse(encoder.labeled(Events.of(chunk.events), registry).refused)
-                    encode = publishing.ENCODERS["msgpack"]
-                    chunk.refuse(
-                        publishing.send(
-                            backend.producer, config.topics.labeled, chunk.events, encode, _EVENTS_PER_MESSAGE
-                        )
-                    )
-                    workers.check()
+                sender.send(path, workers.check)
             _wait(backend, workers.check)
         if backend.is_embedded and not backend.journal.summary().tuned:
             Merger(backend, threading.Event(), drain=True).run()
+        for record in sender.records:
+            ledger.finish(backend.journal.store, record)
         summary = backend.journal.summary()
+    if not (inputs.accepted or inputs.refused or sender.records):
+        raise StreamnbError("there was nothing to learn")
+    inputs.warn(labels.lookalikes(summary.classes))
     say(
-        f"learned {inputs.accepted:,} rows; version {summary.version} has {summary.examples:,} examples, "
-        f"{len(summary.classes):,} classes and {summary.features:,} features"
+        f"learned {inputs.accepted - sender.skipped:,} rows; version {summary.version} has "
+        f"{summary.examples:,} examples, {len(summary.classes):,} classes and {summary.features:,} features"
     )
     inputs.finish()
+
+
+class _Sender:
+    def __init__(self, backend: "Backend", inputs: Inputs, mode: "Mode") -> None:
+        from streamnb.files.checks import Checker
+        from streamnb.store.registry import SharedRegistry
+
+        from ..positions import Positions
+
+        self._backend, self._inputs, self._mode = backend, inputs, mode
+        # Where the model begins is settled first, or one that starts at the latest offset would miss these rows.
+        self._header = Positions(backend, False, logging.getLogger("streamnb.learn")).settle()
+        registry = SharedRegistry(backend.journal, self._header, backend.config.limits.classes)
+        self._checker = Checker(backend.config, registry)
+        self.records: list[Record] = []
+        self.skipped = 0
+
+    def send(self, path: str, check: Callable[[], None]) -> None:
+        if path == "-" or not os.path.isfile(path):
+            self._send_stream(path, check)
+            return
+        try:
+            self._send_file(path, check)
+        except UnavailableError as error:
+            raise UnavailableError(f"{error}. Run the same command again: no row will count twice.") from None
+
+    def _send_stream(self, path: str, check: Callable[[], None]) -> None:
+        from streamnb import publishing
+        from streamnb.files.once import EVENTS_PER_MESSAGE
+
+        producer, topic = self._backend.producer, self._backend.config.topics.labeled
+        encode = publishing.ENCODERS["msgpack"]
+        for chunk in self._inputs.chunks(path):
+            chunk.refuse(self._checker.refused(chunk.events))
+            chunk.refuse(publishing.send(producer, topic, chunk.events, encode, EVENTS_PER_MESSAGE))
+            check()
+
+    def _send_file(self, path: str, check: Callable[[], None]) -> None:
+        from streamnb.files.ledger import take_turn
+        from streamnb.files.once import Delivery, described
+
+        chunks, store = self._inputs.chunks(path), self._backend.journal.store
+        if not (first := next(chunks, None)):
+            return
+        with take_turn(store, lambda: say("waiting for another `streamnb learn` to send its file")) as turn:
+            delivery = Delivery(self._backend, self._header, turn, path, say)
+            if delivery.begin(first, self._mode):
+                for chunk in chain([first], chunks):
+                    chunk.refuse(delivery.send(chunk, self._checker.refused(chunk.events)))
+                    check()
+                delivery.end()
+                if delivery.skipped:
+                    say(f"{path}: skipped {delivery.skipped:,} rows that were already learned")
+            else:
+                chunks.close()
+                remedy = " Pass --again to count it once more." * delivery.record.finished
+                say(f"{path}: skipped, as it was already learned ({described(delivery.record)}).{remedy}")
+        self.records.append(delivery.record)
+        self.skipped += delivery.skipped
 
 
 def _wait(backend: "Backend", check: Callable[[], None]) -> None:

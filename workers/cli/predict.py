@@ -1,8 +1,10 @@
 """`streamnb predict`."""
 
+import io
 import sys
 import threading
-from typing import TYPE_CHECKING, Annotated
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -23,18 +25,31 @@ def predict(
         str | None, typer.Option(metavar="N|all", help="Add the likeliest classes' probabilities.")
     ] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Add what counted for the winner.")] = False,
+    output: Annotated[
+        Literal["jsonl", "csv"], typer.Option(help="JSON Lines, or the input's columns and the prediction's.")
+    ] = "jsonl",
 ) -> None:
-    """Score rows with the current model, as JSON Lines in input order."""
+    """Score rows with the current model, in input order."""
     from streamnb.answers import answer
     from streamnb.features.encoder import Encoder
     from streamnb.features.events import Events
+    from streamnb.files import labels
+    from streamnb.files.chunk import listed
+    from streamnb.files.output import PredictionTable
 
     call.flags["scorer.top"] = int(top) if top and top.isdecimal() else top
     call.flags["scorer.explain"] = explain or None
     config = call.config
-    inputs = Inputs(config, labeled=False, show_progress=not sys.stdout.isatty())
-    encoder = Encoder(config.settings)
+    inputs = Inputs(
+        config, labeled=False, keep_columns=output == "csv", show_progress=not sys.stdout.isatty()
+    )
+    inputs.require(files)
+    encoder, rows_by_label = Encoder(config.settings), Counter[str]()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
     with call.backend() as backend, current(backend).reading() as version:
+        classes = version.model.classes
+        table = PredictionTable(sys.stdout, config.scorer, classes)
         for path in files:
             for chunk in inputs.chunks(path):
                 events = Events.of(chunk.events)
@@ -44,7 +59,15 @@ def predict(
                 ]
                 answers = answer(version.model, version.number, encoder, events, ids, config.scorer)
                 chunk.refuse(answers.refused)
-                emit(answers.predictions)
+                labels.count(events, config.settings, rows_by_label)
+                if output == "csv":
+                    table.write(chunk, answers.predictions)
+                    sys.stdout.flush()
+                else:
+                    emit(answers.predictions)
+    inputs.warn(labels.unknown(rows_by_label, classes))
+    if dropped := table.writer.dropped:
+        inputs.warn([f"the output lacks the columns {listed(dropped)}, which the first rows did not have."])
     inputs.finish()
 
 

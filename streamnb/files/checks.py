@@ -1,0 +1,37 @@
+"""The trainer's checks, made before sending so that a bad row can be reported with its line."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from ..config.service import Config
+from ..features.encoder import Encoder
+from ..features.events import Events
+from ..features.registry import Registry
+from ..features.values import Refused
+from .chunk import Event
+
+# The most characters that normalising makes of one.
+_EXPANSION = 18
+
+
+class Checker:
+    def __init__(self, config: Config, registry: Registry) -> None:
+        model = config.model
+        self._encoder, self._registry = Encoder(config.settings), registry
+        sources = Counter(field.source or name for name, field in model.fields.items())
+        texts = {field.source or name for name, field in model.fields.items() if field.type == "text"}
+        only_texts = all(field.type in ("text", "category") for field in model.fields.values())
+        self._texts = {key for key in texts if sources[key] == 1} if only_texts else set()
+        per_character = sum(_EXPANSION * (field.ngrams or 1) for field in model.fields.values())
+        self._longest = config.limits.features_per_event // per_character - 1
+
+    def refused(self, events: Sequence[Event]) -> Refused:
+        texts: list[list[Any]] = [[event.get(key) for event in events] for key in self._texts]
+        # Tokens matter only to the limit on an event's features, which short texts cannot reach.
+        short = all(set(map(type, own)) == {str} and max(map(len, own)) <= self._longest for own in texts)
+
+        def lookup(items: Sequence[Event], key: str) -> list[Any]:
+            return [""] * len(items) if short and key in self._texts else [item.get(key) for item in items]
+
+        return self._encoder.labeled(Events(events, lookup), self._registry).refused

@@ -1,0 +1,244 @@
+"""Sending a file's rows to the labeled topic so that each arrives once, however often it is tried.
+
+An attempt is written down before its first send, each message says which rows it holds, and no send is ever
+repeated blindly: the next attempt reads the topic to see what arrived.
+"""
+
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from .. import publishing
+from ..backend import Backend
+from ..broker.protocol import Headers, Offsets
+from ..errors import ConfigError, GapError
+from ..features.values import Refused
+from ..gaps import gaps
+from ..store.header import Header
+from . import ledger, versions
+from .chunk import Chunk
+from .ledger import Record, Turn
+from .reader import read
+from .tags import NO_EVENTS, Span, Tag, columns_read, tags_of
+
+EVENTS_PER_MESSAGE = 2000
+# For a broker to handle the requests of a producer that has died or given up.
+_SETTLE_S = 2
+
+Mode = Literal["once", "again", "only-new"]
+
+
+class Delivery:
+    """One attempt to send one regular file. `say` takes notes for the user."""
+
+    def __init__(self, backend: Backend, header: Header, turn: Turn, path: str, say: Callable[[str], None]):
+        self._backend, self._config, self._header, self._turn = backend, backend.config, header, turn
+        self._path, self._say = path, say
+        self._topic = backend.config.topics.labeled
+        self._options = msgspec.json.encode(backend.config.files)
+        self._places = versions.Places()
+        self._refusals = False
+        self.skipped = 0
+        """Rows that had been sent before."""
+
+    def begin(self, first: Chunk, mode: Mode) -> bool:
+        """Work out what was sent before, given the file's first chunk. False if that is all of it."""
+        columns = "" if first.as_written else columns_read(self._config.model)
+        known = [
+            record for record in ledger.records(self._backend.journal.store) if record.columns == columns
+        ]
+        digests = versions.digests(self._path, (record.size for record in known))
+        size = max(digests)
+        same = next((record for record in known if record.digest == digests[size]), None)
+        ends = self._backend.topic(self._topic).end_offsets
+        if same and not (mode == "again" and same.finished):
+            self.record = self._verified(same, mode)
+            # Whatever this version lacks, a later one may have sent.
+            superseded = any(
+                same.runs[-1] in other.runs[:-1] and other.era == self._header.era for other in known
+            )
+            if same.whole == self._options or superseded:
+                self._turn.save(same)
+                return False
+        else:
+            self.record = Record(
+                digests[size],
+                size,
+                columns,
+                os.path.realpath(self._path),
+                [secrets.token_hex(8)],
+                self._header.era,
+                self._header.topic or "",
+                ends,
+                time.time(),
+                versions.checksums(first.events[: versions.OPENING_ROWS]),
+            )
+            if mode != "again":
+                self._inherit(known, digests, first, mode)
+        self._covered = versions.Covered(self.record.sent)
+        self.record.unclear = ends
+        self._turn.save(self.record)
+        return True
+
+    def send(self, chunk: Chunk, refused: Refused) -> Refused:
+        """Send the chunk's rows but for those refused or sent before. Returns all that are refused."""
+        record, places = self.record, self._places.of(chunk)
+        earlier = self._covered.has(places)
+        refused = {row: reason for row, reason in refused.items() if not earlier[row]}
+        wanted = ~earlier
+        wanted[list(refused)] = False
+        rows = np.flatnonzero(wanted)
+        if not record.sent and len(rows):
+            record.opening = versions.checksums([chunk.events[row] for row in rows[: versions.OPENING_ROWS]])
+        places, stretches = places[rows], (versions.breaks(chunk, places) + np.cumsum(~wanted))[rows]
+
+        def headers(part: range) -> Headers:
+            spans = versions.spans(places[part.start : part.stop], stretches[part.start : part.stop])
+            return Tag(self._config.model.name, record.runs[-1], record.columns, spans).headers()
+
+        events = chunk.events if wanted.all() else [chunk.events[row] for row in rows.tolist()]
+        self._turn.renew()
+        unfit = publishing.send(
+            self._backend.producer,
+            self._topic,
+            events,
+            publishing.ENCODERS["msgpack"],
+            EVENTS_PER_MESSAGE,
+            headers,
+        )
+        went = np.ones(len(rows), bool)
+        went[list(unfit)] = False
+        record.sent += versions.spans(places[went], (stretches + np.cumsum(~went))[went])
+        refused |= {int(rows[at]): reason for at, reason in unfit.items()}
+        self.skipped += int(earlier.sum())
+        self._refusals |= bool(refused or chunk.refused)
+        return refused
+
+    def end(self) -> None:
+        """After the last chunk."""
+        self.record.unclear, self.record.whole = None, None if self._refusals else self._options
+        self._turn.save(self.record)
+
+    def _verified(self, record: Record, mode: Mode) -> Record:
+        """The record of this file, or of its beginning, with `sent` made true."""
+        header = self._header
+        if record.era != header.era and self._begins_later(record):
+            # The model was reset, and relearns only what the topic still had.
+            self._settle(record)
+            record.era, record.starts, record.topic = header.era, header.origins, header.topic or ""
+            record.sent, record.whole = self._matched(self._held(record)), None
+        elif record.unclear is not None:
+            if self._has_lost(record, record.unclear) and mode != "again":
+                raise GapError(
+                    f"learning {record.path} was interrupted, and {self._topic} no longer shows how far it got. "
+                    "Pass --again to go on, though some rows may then count twice."
+                )
+            self._settle(record)
+            for tag, _ in self._messages(record.runs[-1:], record.unclear):
+                record.sent += tag.spans
+        if record.era != header.era and record.sent:
+            self._say(
+                f"warning: the model has been restored or replaced since it learned {record.path}. "
+                "If that left the rows out, pass --again."
+            )
+        record.unclear = None
+        return record
+
+    def _inherit(self, known: list[Record], digests: dict[int, str], first: Chunk, mode: Mode) -> None:
+        """Count as sent the rows that this file shares with an earlier version of it."""
+        record = self.record
+        for earlier in known:
+            same_path, alike = earlier.path == record.path, versions.opens_with(earlier.opening, first.events)
+            # Under another name, a few equal rows may be chance.
+            related = same_path or not earlier.whole or len(set(earlier.opening)) > versions.OPENING_ROWS // 2
+            if related and digests.get(earlier.size) == earlier.digest:
+                sent: list[Span] | None = self._verified(earlier, mode).sent
+            elif same_path or (related and alike):
+                sent = self._shared(earlier, alike, mode)
+            else:
+                continue
+            if sent is not None:
+                record.sent, record.runs, record.starts = sent, earlier.runs + record.runs, earlier.starts
+                self._say(f"{self._path} is a later version of {described(earlier)}")
+            return
+
+    def _shared(self, earlier: Record, alike: bool, mode: Mode) -> list[Span] | None:
+        if self._has_lost(earlier, earlier.starts) and earlier.era == self._header.era:
+            doubt = f"{self._path} may repeat rows of {described(earlier)}, which {self._topic} no longer has"
+            if alike:
+                raise ConfigError(
+                    f"{doubt}. Give a file of only the new rows, or pass --again to learn them all."
+                )
+            self._say(f"warning: {doubt}. Any that it repeats will count twice.")
+            return None
+        self._settle(earlier)
+        held = self._held(earlier)
+        sent = self._matched(held)
+        if not held.matched:
+            return None
+        overlap = f"{self._path} has {held.matched:,} of the {held.rows:,} rows of {described(earlier)}"
+        if mode == "only-new" or (alike and held.matched == held.rows):
+            if held.matched < held.rows:
+                self._say(f"warning: {overlap}. The model keeps the others too.")
+            return sent
+        if 2 * held.matched > held.rows:
+            raise ConfigError(
+                f"{overlap}, so it may be an edited copy. Pass --only-new to learn just the rows that differ, "
+                "or --again to learn them all."
+            )
+        self._say(f"{overlap}. They are taken for new rows that happen to be equal.")
+        return None
+
+    def _begins_later(self, record: Record) -> bool:
+        origins = self._header.origins
+        return record.topic != self._header.topic or any(
+            o > record.starts.get(p, 0) for p, o in origins.items()
+        )
+
+    def _has_lost(self, record: Record, starts: Offsets) -> bool:
+        return record.topic != self._header.topic or bool(
+            gaps(self._topic, self._backend.topic(self._topic), starts)
+        )
+
+    def _settle(self, record: Record) -> None:
+        """Let an interrupted attempt's last send arrive. The embedded backend's was one transaction."""
+        if record.unclear is not None and not self._backend.is_embedded:
+            time.sleep(_SETTLE_S)
+            for partition in self._backend.topic(self._topic).end_offsets:
+                # Once this is acknowledged, all that came before it is replicated and so can be read.
+                self._backend.producer.send(self._topic, [NO_EVENTS], partition=partition)
+                self._turn.renew()
+
+    def _messages(self, runs: list[str], starts: Offsets) -> Iterator[tuple[Tag, bytes]]:
+        ends = self._backend.topic(self._topic).end_offsets
+        for batch in publishing.read(self._backend, self._topic, starts, ends):
+            self._turn.renew()
+            yield from ((tag, batch.values[at] or NO_EVENTS) for at, tag in tags_of(batch) if tag.run in runs)
+
+    def _held(self, record: Record) -> versions.Held:
+        starts = record.starts if record.topic == self._header.topic else {}
+        starts = {p: max(origin, starts.get(p, 0)) for p, origin in self._header.origins.items()}
+        return versions.Held(value for _, value in self._messages(record.runs, starts))
+
+    def _matched(self, held: versions.Held) -> list[Span]:
+        sent: list[Span] = []
+        numbering = versions.Places()
+        options, model, late = self._config.files, self._config.model, bool(self._config.feedback.window_s)
+        with closing(read(self._path, options, model, labeled=True, late_labels=late)) as chunks:
+            for chunk in chunks if held.rows else ():
+                self._turn.renew()
+                places, found = numbering.of(chunk), held.match(chunk.events)
+                sent += versions.spans(
+                    places[found], (versions.breaks(chunk, places) + np.cumsum(~found))[found]
+                )
+        return sent
+
+
+def described(record: Record) -> str:
+    return f"{record.path}, sent on {time.strftime('%Y-%m-%d at %H:%M', time.localtime(record.started_s))}"
