@@ -1,7 +1,7 @@
 """Workers as threads of this process, for commands that do the whole job on the embedded backend."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Self
 
 from streamnb.backend import Backend
@@ -11,7 +11,15 @@ from .worker import Worker
 
 
 class LocalWorkers:
-    def __init__(self, config: Config, kinds: Iterable[type[Worker]]) -> None:
+    """`started` is given each worker, in its own thread, before it runs."""
+
+    def __init__(
+        self,
+        config: Config,
+        kinds: Iterable[type[Worker]],
+        started: Callable[[Worker], None] = lambda _: None,
+    ) -> None:
+        self._started = started
         self._stop = threading.Event()
         self._failures: list[BaseException] = []
         self._threads = [
@@ -27,7 +35,9 @@ class LocalWorkers:
     def _run(self, config: Config, kind: type[Worker]) -> None:
         try:
             with Backend(config) as backend:
-                kind(backend, self._stop).run()
+                worker = kind(backend, self._stop)
+                self._started(worker)
+                worker.run()
         except BaseException as failure:
             self._failures.append(failure)
 

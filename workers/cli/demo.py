@@ -1,18 +1,53 @@
 """`streamnb demo`."""
 
+import os
 from typing import Annotated
 
 import typer
 
+from streamnb.errors import ConfigError
+
 from .app import Invocation, command
+from .roles import stop_signal
+from .serve import PORT_FLAG, require_extra
+from .terminal import say
+
+_SECONDS, _WEB_SECONDS = 15, 1800
 
 
-@command()
+@command(PORT_FLAG)
 def demo(
     call: Invocation,
-    seconds: Annotated[float, typer.Option(min=1, metavar="S", help="How long the stream runs.")] = 15,
+    seconds: Annotated[
+        float | None,
+        typer.Option(
+            min=1,
+            metavar="S",
+            help=f"How long the stream runs. [default: {_SECONDS}, or {_WEB_SECONDS} with --web]",
+        ),
+    ] = None,
+    web: Annotated[bool, typer.Option("--web", help="Show the dashboard, on a stream that drifts.")] = False,
 ) -> None:
     """Run the whole pipeline on a synthetic stream, in a temporary folder."""
-    from ..demo import show
+    port = call.flags.get("web.port")
+    if web:
+        _in_browser(port, seconds or _WEB_SECONDS)
+    elif port is not None:
+        raise ConfigError("--port is for the dashboard. Add --web.")
+    else:
+        from ..demo import show
 
-    show(seconds)
+        show(seconds or _SECONDS)
+
+
+def _in_browser(port: int | None, seconds: float) -> None:
+    stop = stop_signal()
+    require_extra()
+    from ..web.demo import show
+
+    say(
+        "streamnb: a trainer, a merger, a scorer and the web service on an embedded file in a temporary folder"
+    )
+    say("The stream is synthetic: generated support tickets whose jargon changes about once a minute.")
+    settings = {"token": os.environ.get("STREAMNB_TOKEN", "")} | ({} if port is None else {"port": port})
+    show(settings, seconds, stop, lambda url: say(f"Open {url} in a browser. Ctrl-C ends the demo."))

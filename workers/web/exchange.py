@@ -1,0 +1,91 @@
+"""Reading a request and writing a response, in plain ASGI."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+from urllib.parse import parse_qsl
+
+import msgspec
+from starlette.types import Receive, Scope, Send
+
+from streamnb.config.section import suggest
+from streamnb.features.messages import Refusal
+from streamnb.features.values import quoted
+
+JSON, MSGPACK = b"application/json", b"application/msgpack"
+_REFUSALS_SHOWN = 100
+
+# No other site may embed a response, and the dashboard may load nothing from another host or run inline code.
+SAFETY_HEADERS = [
+    (b"x-content-type-options", b"nosniff"),
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (b"cache-control", b"no-store"),
+]
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
+_STATUS_HEADERS = {
+    401: [(b"www-authenticate", b"Bearer")],
+    405: [(b"allow", b"POST")],
+    503: [(b"retry-after", b"1")],
+}
+
+
+class Problem(Exception):
+    """A request that is answered with an error."""
+
+    def __init__(self, status: int, message: str, **details: Any) -> None:
+        super().__init__(message)
+        self.status = status
+        self.body = msgspec.json.encode({"error": message.encode(errors="replace").decode(), **details})
+
+
+def refused(refusals: Sequence[Refusal]) -> Problem:
+    """For the refusals of one request, in order."""
+    first = refusals[0]
+    if first.stage == "decode" and first.index is None:
+        return Problem(400, first.reason)
+    place = "" if first.index is None else f"event {first.index}: "
+    more = f" (and {len(refusals) - 1:,} more)" if len(refusals) > 1 else ""
+    listed = [{"index": one.index, "reason": one.reason} for one in refusals[:_REFUSALS_SHOWN]]
+    return Problem(422, place + first.reason + more, refused=listed)
+
+
+async def read_body(scope: Scope, receive: Receive, limit_bytes: int) -> bytes:
+    """Refuses a body that is too large before reading it, or else as soon as that shows."""
+    declared = next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
+    parts, size = [], 0
+    while max(declared, size) <= limit_bytes:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise Problem(400, "the request was cut short")
+        parts.append(message.get("body", b""))
+        size += len(parts[-1])
+        if size <= limit_bytes and not message.get("more_body"):
+            return b"".join(parts)
+    raise Problem(
+        413, f"the request is larger than limits.message_bytes, {limit_bytes:,}. Send fewer events at a time."
+    )
+
+
+def parameters(query: bytes, known: Iterable[str]) -> dict[str, str]:
+    given = dict(parse_qsl(query.decode("latin-1"), keep_blank_values=True))
+    for name in given.keys() - known:
+        raise Problem(400, f"there is no parameter {quoted(name)}. {suggest(name[:100], known)}")
+    return given
+
+
+def flag(given: Mapping[str, str], name: str, default: bool = False) -> bool:
+    if name not in given:
+        return default
+    if given[name].lower() not in ("true", "1", "", "false", "0"):
+        raise Problem(400, f"{name} is {quoted(given[name])}, not true or false")
+    return given[name].lower() in ("true", "1", "")
+
+
+async def respond(send: Send, status: int, body: bytes, media_type: bytes = JSON) -> None:
+    headers = [(b"content-type", media_type), (b"content-length", b"%d" % len(body))]
+    if status in _STATUS_HEADERS:
+        headers += _STATUS_HEADERS[status]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

@@ -1,0 +1,130 @@
+"""The OpenAPI description. An event's schema comes from the model's own fields."""
+
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+
+from streamnb.answers import Prediction
+from streamnb.config.service import Config
+from streamnb.features.events import PREVIOUS_LABEL
+
+from .learning import Receipt
+
+Schema = dict[str, Any]
+
+_NAME: Schema = {"type": ["string", "number", "boolean", "null"]}
+_VALUES: dict[str, Schema] = {
+    "text": {"type": ["string", "null"]},
+    "counts": {"type": ["array", "object", "null"], "items": {"type": "number"}},
+    "number": {"type": ["number", "array", "null"], "items": {"type": ["number", "null"]}},
+    "category": _NAME,
+}
+_ERROR: Schema = {
+    "type": "object",
+    "required": ["error"],
+    "properties": {
+        "error": {"type": "string"},
+        "refused": {
+            "type": "array",
+            "items": {
+                "type": "object",
+                "properties": {"index": {"type": ["integer", "null"]}, "reason": {"type": "string"}},
+            },
+        },
+    },
+}
+_ERRORS = {
+    400: "The body or a parameter cannot be read.",
+    401: "The token is missing or wrong.",
+    403: "The Host or the Origin is foreign.",
+    413: "The request is too large.",
+    422: "An event is refused, and nothing was done.",
+    503: "There is no model yet, or a server is away.",
+}
+
+
+def _named(name: str) -> Schema:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def _one_or_many(name: str) -> Schema:
+    schema = {"oneOf": [_named(name), {"type": "array", "items": _named(name)}]}
+    return {"application/json": {"schema": schema}, "application/msgpack": {"schema": schema}}
+
+
+def _json(description: str, schema: Schema) -> Schema:
+    return {"description": description, "content": {"application/json": {"schema": schema}}}
+
+
+def _parameter(name: str, description: str, schema: Schema) -> Schema:
+    return {"name": name, "in": "query", "description": description, "schema": schema}
+
+
+def _post(name: str, summary: str, event: str, parameters: list[Schema], responses: Schema) -> Schema:
+    errors = {str(status): _json(meaning, _named("Error")) for status, meaning in _ERRORS.items()}
+    body = {"required": True, "content": _one_or_many(event)}
+    operation = {"operationId": name, "summary": summary, "parameters": parameters, "requestBody": body}
+    return {"post": operation | {"responses": responses | errors}}
+
+
+def _get(name: str, summary: str, response: Schema, **more: Any) -> Schema:
+    return {"get": {"operationId": name, "summary": summary, "responses": {"200": response}, **more}}
+
+
+def description(config: Config) -> Schema:
+    model = config.model
+    event = {model.id: {"description": "Any value. The prediction repeats it."}} | {
+        field.source or name: _VALUES[field.type] for name, field in model.fields.items()
+    }
+    labeled = event | {model.label: _NAME, PREVIOUS_LABEL: _NAME}
+    if model.weight:
+        labeled[model.weight] = {"type": ["number", "null"], "minimum": 0}
+    if model.time:
+        labeled[model.time] = {"type": ["string", "number", "null"]}
+    _, schemas = msgspec.json.schema_components([Prediction, Receipt], ref_template=_named("{name}")["$ref"])
+    schemas |= {
+        "Event": {"type": "object", "properties": event},
+        "LabeledEvent": {"type": "object", "properties": labeled},
+        "Error": _ERROR,
+    }
+    boolean = {"type": "boolean"}
+    top = {"type": "string", "pattern": "^([0-9]+|all)$"}
+    paths = {
+        "/predict": _post(
+            "predict",
+            "Answer an event, or a list of them",
+            "Event",
+            [
+                _parameter("top", "Add the probabilities of so many classes, or of all.", top),
+                _parameter("explain", "Add what counted for the winner.", boolean),
+            ],
+            {"200": {"description": "In the request's encoding.", "content": _one_or_many("Prediction")}},
+        ),
+        "/learn": _post(
+            "learn",
+            "Teach a labeled event, or a list of them",
+            "LabeledEvent",
+            [_parameter("wait", "Answer only once this service predicts with them.", boolean)],
+            {
+                "200": _json(
+                    "The broker has the events, and with `wait` so has the model.", _named("Receipt")
+                ),
+                "202": _json("The broker has the events, but the wait ran out.", _named("Receipt")),
+            },
+        ),
+        "/status": _get("status", "As `streamnb status --json`", _json("The status.", {"type": "object"})),
+        "/metrics": _get("metrics", "Metrics for Prometheus", {"description": "In the text format."}),
+        "/healthz": _get("healthz", "Whether every loop is turning", {"description": "Alive."}, security=[]),
+        "/readyz": _get("readyz", "Whether to send requests here", {"description": "Ready."}, security=[]),
+    }
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": f"streamnb: {model.name}", "version": version("streamnb")},
+        "paths": paths,
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+        "security": [{"token": []}] if config.web.token.reveal() else [],
+    }

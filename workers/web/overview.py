@@ -1,0 +1,168 @@
+"""What the dashboard shows. However many browsers are open, each part is read only so often."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
+
+from streamnb import publishing
+from streamnb.backend import Backend
+from streamnb.broker.protocol import Message, Offsets
+from streamnb.errors import NoModelError, StreamnbError
+from streamnb.features.messages import parse
+from streamnb.inspection import Inspection, inspect
+from streamnb.replica import Replica
+from streamnb.status import status
+
+from ..dead_letters import PREFIX
+
+_PERIOD_S = 2
+_HISTORY_S = 900
+_LETTERS_SHOWN = 20
+_EXCERPT_CHARACTERS = 200
+_FEATURES_SHOWN = 8
+
+T = TypeVar("T")
+
+
+class Point(Struct):
+    time_s: float
+    learned_per_s: float
+    merged_per_s: float
+    answered_per_s: float
+    lag: int
+    unmerged_deltas: int
+    event_lag: int
+    age_s: float | None
+    """Since the latest version."""
+
+
+class Letter(Struct):
+    time_s: float
+    topic: str
+    reason: str
+    excerpt: str
+
+
+class _Rested(Generic[T]):
+    """A value that is computed again only after a rest fifty times as long as the work."""
+
+    def __init__(self, compute: Callable[[], T]) -> None:
+        self._compute = compute
+        self._lock = threading.Lock()
+        self._rested_at_s = 0.0
+
+    def get(self) -> T:
+        with self._lock:
+            if (started_s := time.monotonic()) >= self._rested_at_s:
+                self._value = self._compute()
+                ended_s = time.monotonic()
+                self._rested_at_s = ended_s + min(max(50 * (ended_s - started_s), 0.5), 15)
+            return self._value
+
+
+class Overview:
+    """Samples the status from the start, so that the charts have a past when somebody first looks."""
+
+    def __init__(self, backend: Backend, replica: Replica) -> None:
+        self._backend, self._replica = backend, replica
+        self._history: deque[Point] = deque(maxlen=_HISTORY_S // _PERIOD_S)
+        self._status: dict[str, Any] | None = None
+        self._trouble: str | None = None
+        self._letters: tuple[Offsets, list[Letter]] = {}, []
+        self._stop = threading.Event()
+        self.classes = _Rested(self._inspect).get
+        self.dead_letters = _Rested(self._recent_letters).get
+        self._sample()
+        self._thread = threading.Thread(target=self._watch, name="overview", daemon=True)
+        self._thread.start()
+
+    def pulse(self) -> dict[str, Any]:
+        """Never waits. During an outage it has the last status that could be read, and the cause."""
+        model = self._backend.config.model
+        return {
+            "now_s": time.time(),
+            "trouble": self._trouble,
+            "status": self._status,
+            "history": list(self._history),
+            "label_key": model.label,
+            "fields": [
+                {"name": name, "key": field.source or name, "type": field.type}
+                for name, field in model.fields.items()
+            ],
+        }
+
+    def close(self) -> None:
+        self._stop.set()
+        self._thread.join(_PERIOD_S)
+
+    def _watch(self) -> None:
+        while not self._stop.wait(_PERIOD_S):
+            self._sample()
+
+    def _sample(self) -> None:
+        try:
+            latest = status(self._backend)
+        except StreamnbError as error:
+            self._trouble = str(error)
+            return
+        now_s = time.time()
+
+        def rate(*roles: str) -> int:
+            return math.ceil(sum(worker["per_s"] for worker in latest["workers"] if worker["role"] in roles))
+
+        self._history.append(
+            Point(
+                round(now_s, 1),
+                rate("trainer"),
+                rate("merger"),
+                rate("scorer", "web"),
+                latest["lag"],
+                latest["unmerged_deltas"],
+                latest["event_lag"],
+                latest["updated_s"] and round(max(now_s - latest["updated_s"], 0), 2),
+            )
+        )
+        self._status, self._trouble = latest, None
+
+    def _inspect(self) -> Inspection | None:
+        try:
+            with self._replica.reading() as version:
+                return inspect(version.model, _FEATURES_SHOWN)
+        except NoModelError:
+            return None
+
+    def _recent_letters(self) -> list[Letter]:
+        name = self._backend.config.topics.dead_letters
+        topic = self._backend.broker.topic(name)
+        if not topic:
+            return []
+        if topic.end_offsets != self._letters[0]:
+            starts = {
+                p: max(end - _LETTERS_SHOWN, topic.first_offsets[p]) for p, end in topic.end_offsets.items()
+            }
+            newest: list[Message] = []
+            for batch in publishing.read(self._backend, name, starts, topic.end_offsets):
+                newest += map(batch.message, range(len(batch.values)))
+                newest.sort(key=lambda message: (message.timestamp_ms, message.offset), reverse=True)
+                del newest[_LETTERS_SHOWN:]
+            self._letters = topic.end_offsets, list(map(_letter, newest))
+        return self._letters[1]
+
+
+def _letter(message: Message) -> Letter:
+    headers = {name: (value or b"").decode(errors="replace") for name, value in message.headers or ()}
+    try:
+        shown = publishing.ENCODERS["json"](parse(message.value))
+    except publishing.UNWRITABLE:
+        shown = message.value or b""
+    return Letter(
+        message.timestamp_ms / 1000,
+        headers.get(PREFIX + "topic", ""),
+        headers.get(PREFIX + "exception.message", ""),
+        shown[: 4 * _EXCERPT_CHARACTERS].decode(errors="replace")[:_EXCERPT_CHARACTERS],
+    )
