@@ -1,6 +1,6 @@
 FROM python:3.12-slim AS build
 COPY . /source
-RUN python -m venv /opt/streamnb && /opt/streamnb/bin/pip install --no-cache-dir '/source[fast]'
+RUN python -m venv /opt/streamnb && /opt/streamnb/bin/pip install --no-cache-dir '/source[fast,registry,web]'
 
 FROM python:3.12-slim
 COPY --from=build /opt/streamnb /opt/streamnb

@@ -1,7 +1,12 @@
-# One machine's worth of streamnb: Kafka, Redis and the three workers.
+# One machine's worth of streamnb: Kafka, Redis, the three workers and the web service.
 #
 #   docker compose up --build --detach --scale trainer=3 --scale scorer=2
 #   docker compose run --rm -T trainer send - --to labeled < examples.jsonl
+#
+# The API and dashboard, at http://127.0.0.1:8000, start only when asked for, and need a token:
+#
+#   export STREAMNB_TOKEN=$(openssl rand -hex 32)
+#   docker compose --profile web up --build --detach
 #
 # From the host: STREAMNB_KAFKA=127.0.0.1:9092 STREAMNB_REDIS=redis://127.0.0.1:6379/0
 # Neither server asks for a password, so their ports are published on loopback only.
@@ -9,13 +14,29 @@ name: streamnb
 
 x-worker: &worker
   build: .
-  environment:
+  environment: &environment
     STREAMNB_KAFKA: kafka:19092
     STREAMNB_REDIS: redis://redis:6379/0
     STREAMNB_CONFIG: /etc/streamnb/streamnb.toml
+    # For a Prometheus on this file's network. The port is not published.
+    STREAMNB_METRICS_HOST: 0.0.0.0
+    STREAMNB_METRICS_PORT: "9470"
   volumes:
     - ./config/streamnb.toml:/etc/streamnb/streamnb.toml:ro
     - compiled:/var/cache/streamnb
+  healthcheck: &health
+    test:
+      - CMD
+      - python
+      - -c
+      - >-
+        import http.client as h; c = h.HTTPConnection('127.0.0.1', 9470, timeout=4);
+        c.request('GET', '/healthz'); raise SystemExit(c.getresponse().status != 200)
+    interval: 15s
+    timeout: 5s
+    retries: 3
+    start_period: 60s
+  user: "10001"
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
@@ -40,6 +61,25 @@ services:
   scorer:
     <<: *worker
     command: [scorer]
+
+  web:
+    <<: *worker
+    profiles: [web]
+    # Without a token it refuses to listen on this address.
+    command: [serve, --host, 0.0.0.0, --port, "8000"]
+    environment:
+      <<: *environment
+      STREAMNB_TOKEN: ${STREAMNB_TOKEN:-}
+    ports: ["127.0.0.1:8000:8000"]
+    healthcheck:
+      <<: *health
+      test:
+        - CMD
+        - python
+        - -c
+        - >-
+          import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000, timeout=4);
+          c.request('GET', '/healthz'); raise SystemExit(c.getresponse().status != 200)
 
   kafka:
     image: apache/kafka:4.1.0
