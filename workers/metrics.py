@@ -58,6 +58,7 @@ MACRO_F1 = _metric("macro_f1", "gauge", "", "Macro F1 on the same rows.")
 LOG_LOSS = _metric("log_loss", "gauge", "", "Log loss on the same rows.")
 CALIBRATION = _metric("calibration_error", "gauge", "", "Expected calibration error on the same rows.")
 DRIFT = _metric("drift", "gauge", "", "1 if accuracy fell significantly within those rows.")
+DRIFT_AGE = _metric("drift_age_seconds", "gauge", "", "Time since the last such fall, if there was one.")
 # fmt: on
 
 Sample = tuple[Metric, tuple[str, ...], float]
@@ -107,6 +108,8 @@ def model_samples(facts: dict[str, Any], max_log_bytes: int, now_s: float) -> It
         keys = "accuracy", "baseline", "macro_f1", "log_loss", "ece", "drift"
         metrics = ACCURACY, BASELINE, MACRO_F1, LOG_LOSS, CALIBRATION, DRIFT
         values |= {metric: quality[key] for metric, key in zip(metrics, keys, strict=True)}
+        if quality["last_drift_s"]:
+            values[DRIFT_AGE] = max(now_s - quality["last_drift_s"], 0)
     yield from ((metric, (), value) for metric, value in values.items())
 
 

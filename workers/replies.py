@@ -1,10 +1,9 @@
 """A batch of event messages to the messages that answer them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from streamnb.answers import Prediction
@@ -13,17 +12,13 @@ from streamnb.broker.protocol import Batch, Headers
 from streamnb.features.encoder import accepted
 from streamnb.features.messages import Decoded, Refusal
 from streamnb.features.values import Refused
+from streamnb.publishing import ENCODERS, UNWRITABLE, Encode
 
 # The beginnings of the header names of W3C Trace Context, B3, Jaeger, Datadog, Sentry and AWS X-Ray.
 _TRACE_HEADERS = (
     "traceparent", "tracestate", "baggage", "b3", "x-b3-", "uber-trace-id", "uberctx-", "x-datadog-",
     "sentry-trace", "x-amzn-trace-id", "x-request-id", "x-correlation-id", "correlation",
 )  # fmt: skip
-_ENCODERS: tuple[Callable[[Any], bytes], ...] = (
-    msgspec.msgpack.Encoder().encode,
-    msgspec.json.Encoder().encode,
-)
-_UNWRITABLE = (ValueError, TypeError, OverflowError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -33,101 +28,104 @@ class _Reply:
     predictions: list[Prediction]
     listed: bool
 
+    def halves(self) -> list["_Reply"]:
+        middle = len(self.rows) // 2
+        parts = (slice(middle), slice(middle, None)) if middle else ()
+        return [_Reply(self.message, self.rows[part], self.predictions[part], True) for part in parts]
+
 
 def event_ids(batch: Batch, decoded: Decoded, key: str) -> list[Any]:
     """An event without an id gets "partition-offset", or in a list "partition-offset-index"."""
     ids = decoded.events.values(key)
     if None not in ids:
         return ids
-    partitions, offsets = (
-        batch.partitions()[decoded.messages].tolist(),
-        batch.offsets()[decoded.messages].tolist(),
-    )
+    partitions = batch.partitions()[decoded.messages].tolist()
+    offsets = batch.offsets()[decoded.messages].tolist()
+    places = decoded.places.tolist()
     return [
         own if own is not None else f"{partition}-{offset}" if place < 0 else f"{partition}-{offset}-{place}"
-        for own, partition, offset, place in zip(
-            ids, partitions, offsets, decoded.places.tolist(), strict=True
-        )
+        for own, partition, offset, place in zip(ids, partitions, offsets, places, strict=True)
     ]
 
 
 def publish(
-    backend: Backend,
-    batch: Batch,
-    decoded: Decoded,
-    predictions: list[Prediction],
-    refused: Refused,
+    backend: Backend, batch: Batch, decoded: Decoded, predictions: list[Prediction], refused: Refused
 ) -> list[Refusal]:
-    """Answer each message in its own encoding, with its key and trace headers, and wait for the broker.
+    """Answer each message, with its key and trace headers, and wait for the broker.
 
     Returns the events whose prediction cannot be written or is too large for the topic.
     """
-    producer, topic = backend.producer, backend.config.topics.predictions
-    keys = batch.keys()
-    headers: list[Headers | None] = batch.headers()
-    if any(headers):
-        headers = [
-            own and [header for header in own if header[0].lower().startswith(_TRACE_HEADERS)]
-            for own in headers
-        ]
-
-    replies = None
-    plain = len(predictions) == len(keys) and not (decoded.places >= 0).any()
-    if plain and predictions and (decoded.is_json == decoded.is_json[0]).all():
-        try:
-            values = list(map(_ENCODERS[bool(decoded.is_json[0])], predictions))
-        except _UNWRITABLE:
-            pass
-        else:
-            too_large = producer.send(
-                topic, values, keys if any(keys) else None, headers if any(headers) else None
-            )
-            replies = [_Reply(row, [row], [predictions[row]], False) for row in too_large]
-    if replies is None:
+    outbox = _Outbox(backend, batch, decoded)
+    one_each = len(predictions) == len(batch.values) and not (decoded.places >= 0).any()
+    if not (one_each and outbox.send_one_each(predictions)):
         replies = _replies(decoded, predictions, refused)
+        while replies:
+            replies = outbox.send(replies)
+    return decoded.refusals_of(outbox.failed, "publish")
 
-    failed: Refused = {}
-    while replies:
-        encoded, unfit = [], []
+
+class _Outbox:
+    def __init__(self, backend: Backend, batch: Batch, decoded: Decoded) -> None:
+        self._producer, self._topic = backend.producer, backend.config.topics.predictions
+        self._keys = batch.keys()
+        self._headers = _traces(batch.headers())
+        form = backend.config.scorer.format
+        self._as_json = decoded.is_json if form == "same" else np.full(len(self._keys), form == "json")
+        self._too_large = f"the prediction is too large for {self._topic}"
+        self.failed: Refused = {}
+
+    def send_one_each(self, predictions: list[Prediction]) -> bool:
+        """The fast way, for a prediction to each message, all in one encoding. False if nothing was sent."""
+        if not predictions or (self._as_json != self._as_json[0]).any():
+            return False
+        try:
+            values = list(map(self._encoder(0), predictions))
+        except UNWRITABLE:
+            return False
+        keys = self._keys if self._keys.count(None) < len(values) else None
+        too_large = self._producer.send(
+            self._topic, values, keys, self._headers if any(self._headers) else None
+        )
+        self.failed = dict.fromkeys(too_large, self._too_large)
+        return True
+
+    def send(self, replies: list[_Reply]) -> list[_Reply]:
+        """Returns the halves of the lists that could not go whole."""
+        written, values, unfit = [], [], []
         for reply in replies:
             try:
-                body = reply.predictions if reply.listed else reply.predictions[0]
-                encoded.append((reply, _ENCODERS[bool(decoded.is_json[reply.message])](body)))
-            except _UNWRITABLE:
+                values.append(
+                    self._encoder(reply.message)(reply.predictions if reply.listed else reply.predictions[0])
+                )
+                written.append(reply)
+            except UNWRITABLE:
                 unfit.append((reply, "the event's id cannot be written back"))
-        messages = [reply.message for reply, _ in encoded]
-        too_large = producer.send(
-            topic,
-            [value for _, value in encoded],
-            [keys[m] for m in messages],
-            [headers[m] for m in messages],
-        )
-        unfit += [(encoded[index][0], f"the prediction is too large for {topic}") for index in too_large]
-        replies = [half for reply, _ in unfit for half in _halves(reply)]
-        failed |= {reply.rows[0]: reason for reply, reason in unfit if len(reply.rows) == 1}
-    return decoded.refusals_of(failed, "publish")
+        keys = [self._keys[reply.message] for reply in written]
+        headers = [self._headers[reply.message] for reply in written]
+        too_large = self._producer.send(self._topic, values, keys, headers)
+        unfit += [(written[index], self._too_large) for index in too_large]
+        self.failed |= {reply.rows[0]: reason for reply, reason in unfit if len(reply.rows) == 1}
+        return [half for reply, _ in unfit for half in reply.halves()]
+
+    def _encoder(self, message: int) -> Encode:
+        return ENCODERS["json" if self._as_json[message] else "msgpack"]
+
+
+def _traces(headers: list[Headers | None]) -> list[Headers | None]:
+    if not any(headers):
+        return headers
+    return [own and [one for one in own if one[0].lower().startswith(_TRACE_HEADERS)] for own in headers]
 
 
 def _replies(decoded: Decoded, predictions: list[Prediction], refused: Refused) -> list[_Reply]:
-    rows = np.flatnonzero(accepted(decoded.events.count, refused))
-    messages, firsts = np.unique(decoded.messages[rows], return_index=True)
-    bounds, listed, row_list = (
-        [*firsts.tolist(), len(rows)],
-        (decoded.places[rows[firsts]] >= 0).tolist(),
-        rows.tolist(),
-    )
+    """One for each message that has an accepted event or is an empty list, in the messages' order."""
+    kept = np.flatnonzero(accepted(decoded.events.count, refused))
+    messages, firsts = np.unique(decoded.messages[kept], return_index=True)
+    spans = pairwise([*firsts.tolist(), len(kept)])
+    rows, lists = kept.tolist(), (decoded.places[kept[firsts]] >= 0).tolist()
     replies = [
-        _Reply(
-            message, row_list[bounds[i] : bounds[i + 1]], predictions[bounds[i] : bounds[i + 1]], listed[i]
-        )
-        for i, message in enumerate(messages.tolist())
+        _Reply(message, rows[first:stop], predictions[first:stop], listed)
+        for message, (first, stop), listed in zip(messages.tolist(), spans, lists, strict=True)
     ]
-    return sorted(
-        replies + [_Reply(message, [], [], True) for message in decoded.empty_lists], key=lambda r: r.message
-    )
-
-
-def _halves(reply: _Reply) -> list[_Reply]:
-    middle = len(reply.rows) // 2
-    parts = (slice(middle), slice(middle, None)) if middle else ()
-    return [_Reply(reply.message, reply.rows[part], reply.predictions[part], True) for part in parts]
+    replies += [_Reply(message, [], [], True) for message in decoded.empty_lists]
+    return sorted(replies, key=lambda reply: reply.message)

@@ -1,29 +1,65 @@
 """`streamnb status`."""
 
+import itertools
+import sys
 import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from streamnb.errors import UnavailableError
 
 from .app import AsJson, Invocation, command
 from .evaluate import report_rows
-from .terminal import emit, printable, show
+from .roles import stop_signal
+from .terminal import emit, live, printable, say, show
 
 if TYPE_CHECKING:
     from rich.table import Table
 
+    from streamnb.backend import Backend
+
 _CLASSES_SHOWN = 12
+_WATCH_PERIOD_S = 1.0
+_DONE = {"trainer": "learned", "merger": "deltas merged"}
 
 
 @command()
-def status(call: Invocation, as_json: AsJson = False) -> None:
-    """Show the model's size and the workers' lag."""
+def status(
+    call: Invocation,
+    as_json: AsJson = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Show it anew every second, until Ctrl-C.")] = False,
+) -> None:
+    """Show the model's size, the live workers and their lag."""
+    with call.backend() as backend:
+        readings = _readings(backend, watch)
+        if watch and not as_json and sys.stdout.isatty():
+            live(view(facts) if isinstance(facts, dict) else printable(facts) for facts in readings)
+            return
+        for facts in readings:
+            if isinstance(facts, str):
+                say(f"streamnb: {facts}")
+            elif as_json:
+                emit([facts])
+            else:
+                show(view(facts), *[""] * watch)
+
+
+def _readings(backend: "Backend", watch: bool) -> Iterator[dict[str, Any] | str]:
+    """A watch that has begun outlasts an outage, and gives its cause in place of the facts."""
     from streamnb.status import status
 
-    with call.backend() as backend:
-        facts = status(backend)
-    if as_json:
-        emit([facts])
-    else:
-        show(view(facts))
+    stop = stop_signal() if watch else None
+    for number in itertools.count():
+        try:
+            yield status(backend)
+        except UnavailableError as error:
+            if not number:
+                raise
+            yield f"waiting: {error}"
+        if not stop or stop.wait(_WATCH_PERIOD_S):
+            return
 
 
 def view(facts: dict[str, Any]) -> "Table":
@@ -31,8 +67,10 @@ def view(facts: dict[str, Any]) -> "Table":
 
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold")
-    age = f", made {time.time() - facts['updated_s']:,.0f} s ago" if facts["updated_s"] else ""
+    age = f", made {_ago(facts['updated_s'])}" if facts["updated_s"] else ""
     table.add_row("version", f"{facts['version']:,}{age}")
+    if facts["pinned"] is not None:
+        table.add_row("PINNED", f'scorers answer from the snapshot "{printable(facts["pinned"])}"')
     table.add_row("examples", f"{facts['examples']:,}")
     table.add_row("features", f"{facts['features']:,} in {facts['cells']:,} cells")
     if facts["pruned_features"]:
@@ -45,6 +83,13 @@ def view(facts: dict[str, Any]) -> "Table":
         f"{facts['lag']:,} labeled messages, {facts['unmerged_deltas']:,} deltas, {facts['event_lag']:,} events",
     )
     table.add_row("dead letters", f"{facts['dead_letters']:,}")
+    table.add_row("workers", _workers(facts["workers"]) if facts["workers"] else "none running")
+    if snapshots := facts["snapshots"]:
+        newest = max(snapshots, key=lambda snapshot: snapshot["created_s"])
+        latest = (
+            f'"{printable(newest["name"])}", of version {newest["version"]:,}, {_ago(newest["created_s"])}'
+        )
+        table.add_row("snapshots", f"{len(snapshots):,}; the newest is {latest}")
     if quality := facts["quality"]:
         for row in report_rows(
             quality, f"the last {quality['rows']:,} sampled rows, each scored before it was learned"
@@ -61,3 +106,21 @@ def view(facts: dict[str, Any]) -> "Table":
     if len(classes) > _CLASSES_SHOWN:
         table.add_row("", f"and {len(classes) - _CLASSES_SHOWN:,} more")
     return table
+
+
+def _workers(beats: list[dict[str, Any]]) -> "Table":
+    from rich.table import Table
+
+    table = Table.grid(padding=(0, 2))
+    for beat in beats:
+        done = f"{beat['done']:,} {_DONE.get(beat['role'], 'answered')}, {beat['per_s']:,.0f}/s"
+        version = f"version {beat['version']:,}" if beat["version"] else ""
+        cells = beat["role"], f"{beat['host']} pid {beat['pid']}", beat["state"], done, version
+        table.add_row(*map(printable, cells))
+    return table
+
+
+def _ago(time_s: float) -> str:
+    age_s = max(time.time() - time_s, 0)
+    unit, unit_s = next((u for u in (("d", 86400), ("h", 3600), ("min", 60)) if age_s >= 2 * u[1]), ("s", 1))
+    return f"{age_s / unit_s:,.0f} {unit} ago"

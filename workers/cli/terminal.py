@@ -46,6 +46,17 @@ def show(*renderables: Any) -> None:
         console.print(renderable)
 
 
+def live(frames: Iterable[Any]) -> None:
+    """As `show`, on a terminal, with each in the place of the last."""
+    from rich.console import Console
+    from rich.live import Live
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    with Live(console=console, auto_refresh=False) as display:
+        for frame in frames:
+            display.update(frame, refresh=True)
+
+
 class _Lines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         _write(printable(self.format(record)))
