@@ -8,6 +8,7 @@ from itertools import groupby, islice
 
 from streamnb.backend import Backend
 from streamnb.broker.protocol import Batch, Headers, Message, Offsets
+from streamnb.config.messages import PLAIN_HEADER
 from streamnb.errors import StreamnbError
 from streamnb.features.messages import Refusal, list_items
 
@@ -132,18 +133,24 @@ class DeadLetters:
                 if not self._config.payload:
                     yield _Letter(None, None, (), facts | {WITHHELD: b"payload"})
                     continue
-                value = message.value
+                value, plain = message.value, []
                 if refusal.index is not None and value:
                     # Only the refused event goes: its neighbours have counted, and must not be sent again.
-                    items = items or list_items(value)
+                    items = items or list_items(refusal.rewritten or value)
                     value = items[refusal.index]
+                    plain = [PLAIN_HEADER] if refusal.rewritten or PLAIN_HEADER in own_headers else []
                 if (
                     envelope_bytes > _SMALL_ENVELOPE_BYTES
                     and number * envelope_bytes > _ENVELOPE_BYTES_PER_MESSAGE
                 ):
-                    yield _Letter(None, value, (), facts | {WITHHELD: b"headers"})
+                    yield _Letter(None, value, plain, facts | {WITHHELD: b"headers"})
                 else:
-                    yield _Letter(message.key, value, own_headers, facts)
+                    yield _Letter(
+                        message.key,
+                        value,
+                        [*own_headers, *plain] if refusal.rewritten else own_headers,
+                        facts,
+                    )
 
     def _facts(self, message: Message, refusal: Refusal, receipt: str) -> dict[str, bytes]:
         reason = refusal.reason if self._config.payload else self._discreet.reason(refusal.reason)

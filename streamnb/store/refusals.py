@@ -92,15 +92,15 @@ class Refusals:
         """Whether this generation has passed the original by, so that only the letter can speak for it."""
         return (
             origin.topic != self._header.topic
-            or origin.offset < self._header.origins.get(origin.partition, 0)
+            or origin.offset < self._header.beginnings.get(origin.partition, 0)
             or any(p == origin.partition and first <= origin.offset < end for p, first, end in self._gaps)
         )
 
     def _has(self, origin: Origin, copy: _Taken | None) -> bool:
-        # A model that was restored or imported includes what lies before its origins.
+        # A model that was restored or imported includes what lies before its beginning.
         return copy is not None and (
             copy.generation == self._header.generation
-            or copy.offset < self._header.origins.get(origin.partition, 0)
+            or copy.offset < self._header.beginnings.get(origin.partition, 0)
         )
 
     @property

@@ -5,6 +5,7 @@ import pytest
 from streamnb.config.section import build
 from streamnb.config.service import Config
 from streamnb.store import open_store
+from tests.pipeline.conftest import anywhere, embedded, on_kafka  # noqa: F401
 
 from .servers import Cluster, Sentineled
 

@@ -30,13 +30,13 @@ def send(
     from streamnb import publishing
 
     inputs, topic = Inputs(call.config, labeled=to == "labeled"), getattr(call.config.topics, to)
+    inputs.require(files)
+    encode, headers = publishing.ENCODERS[form], call.config.messages.own_headers
     with call.backend() as backend:
         backend.topic(topic)
         for path in files:
             for chunk in inputs.chunks(path):
-                chunk.refuse(
-                    publishing.send(backend.producer, topic, chunk.events, publishing.ENCODERS[form], pack)
-                )
+                chunk.refuse(publishing.send(backend.producer, topic, chunk.events, encode, pack, headers))
     say(f"sent {inputs.accepted:,} rows to {topic}")
     inputs.finish()
 
@@ -101,7 +101,9 @@ def _dead_letters(batch: "Batch") -> Iterator[dict[str, Any]]:
             name.removeprefix(PREFIX): own.pop(name) for name in list(own) if name.startswith(PREFIX)
         }
         numbers = {
-            name: int(text) for name, text in facts.items() if name != "topic" and text and text.isdecimal()
+            name: int(text)
+            for name, text in facts.items()
+            if name not in ("topic", "receipt") and text and text.isdecimal()
         }
         reason = facts.pop("exception.message", None)
         yield (
