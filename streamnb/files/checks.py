@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from .. import feedback
 from ..config.service import Config
 from ..features.encoder import Encoder
 from ..features.events import Events
 from ..features.registry import Registry
 from ..features.values import Refused
+from ..store.journal import Journal
 from .chunk import Event
 
 # The most characters that normalising makes of one.
@@ -16,8 +18,9 @@ _EXPANSION = 18
 
 
 class Checker:
-    def __init__(self, config: Config, registry: Registry) -> None:
+    def __init__(self, config: Config, journal: Journal, registry: Registry) -> None:
         model = config.model
+        self._config, self._journal = config, journal
         self._encoder, self._registry = Encoder(config.settings), registry
         sources = Counter(field.source or name for name, field in model.fields.items())
         texts = {field.source or name for name, field in model.fields.items() if field.type == "text"}
@@ -27,6 +30,8 @@ class Checker:
         self._longest = config.limits.features_per_event // per_character - 1
 
     def refused(self, events: Sequence[Event]) -> Refused:
+        if self._config.feedback.window_s:
+            return feedback.refusals(self._config, self._journal, self._encoder, self._registry, events)
         texts: list[list[Any]] = [[event.get(key) for event in events] for key in self._texts]
         # Tokens matter only to the limit on an event's features, which short texts cannot reach.
         short = all(set(map(type, own)) == {str} and max(map(len, own)) <= self._longest for own in texts)

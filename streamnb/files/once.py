@@ -100,7 +100,8 @@ class Delivery:
 
         def headers(part: range) -> Headers:
             spans = versions.spans(places[part.start : part.stop], stretches[part.start : part.stop])
-            return Tag(self._config.model.name, record.runs[-1], record.columns, spans).headers()
+            tag = Tag(self._config.model.name, record.runs[-1], record.columns, spans)
+            return [*tag.headers(), *self._config.messages.own_headers]
 
         events = chunk.events if wanted.all() else [chunk.events[row] for row in rows.tolist()]
         self._turn.renew()
@@ -212,7 +213,9 @@ class Delivery:
             time.sleep(_SETTLE_S)
             for partition in self._backend.topic(self._topic).end_offsets:
                 # Once this is acknowledged, all that came before it is replicated and so can be read.
-                self._backend.producer.send(self._topic, [NO_EVENTS], partition=partition)
+                self._backend.producer.send(
+                    self._topic, [NO_EVENTS], None, [self._config.messages.own_headers], partition
+                )
                 self._turn.renew()
 
     def _messages(self, runs: list[str], starts: Offsets) -> Iterator[tuple[Tag, bytes]]:

@@ -5,6 +5,7 @@ import json
 import os
 import random
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -22,6 +23,7 @@ from workers.cli.app import Invocation
 from workers.cli.learn import learn
 from workers.local import LocalWorkers
 from workers.merger import Merger
+from workers.scorer import Scorer
 from workers.trainer import Trainer
 
 ROWS = texts(900)
@@ -61,14 +63,17 @@ class Learner(Deployment):
             csv.writer(file).writerows([events[0].keys(), *(event.values() for event in events)])
         return name
 
-    def signalled(self, file, number):
-        return self.start("learn", file, int(number), command=[sys.executable, "-P", "-c", SIGNALLED])
+    def signalled(self, file, number, **options):
+        return self.start(
+            "learn", file, int(number), command=[sys.executable, "-P", "-c", SIGNALLED], **options
+        )
 
 
 @pytest.fixture(autouse=True)
 def small_messages(monkeypatch):
     monkeypatch.setattr(once, "EVENTS_PER_MESSAGE", 100)
-    monkeypatch.setattr("workers.cli.inputs.collect_seldom", lambda: None)
+    for module in "inputs", "learn":
+        monkeypatch.setattr(f"workers.cli.{module}.collect_seldom", lambda: None)
 
 
 @pytest.fixture
@@ -107,6 +112,15 @@ def test_a_run_after_a_signal_sends_the_rest(here, number, capsys):
     here.assert_learned(ROWS)
 
 
+def test_the_workers_of_a_large_file_end_with_a_killed_command(here):
+    rows = [row | {"unread": 3000 * "x"} for row in ROWS]
+    killed = here.signalled(here.table("a.csv", rows), signal.SIGKILL, stdout=subprocess.PIPE)
+    # The pipe ends only when the child process that shares it has.
+    killed.communicate(timeout=120)
+    assert "learned 700 rows" in here.cli("learn", "a.csv").stderr
+    here.assert_learned(ROWS)
+
+
 @on("embedded", "kafka-python")
 def test_an_unclear_send_is_looked_up_and_not_repeated(here, monkeypatch):
     # One line holds every row, so lines alone cannot tell them apart.
@@ -115,7 +129,7 @@ def test_an_unclear_send_is_looked_up_and_not_repeated(here, monkeypatch):
     send = kind.send
 
     def every_third_arrives(self, topic, values, keys=None, headers=None, partition=None):
-        if not headers:
+        if partition is not None:
             return send(self, topic, values, partition=partition)
         send(self, topic, values[1::3], None, headers[1::3])
         raise UnavailableError("the broker is away")
@@ -204,6 +218,16 @@ def test_a_file_counts_once_after_a_reset_even_with_a_new_field(here):
         here.cli("model", "reset", "--yes")
         here.learn("a.csv")
         here.assert_learned(rows)
+
+
+def test_a_table_of_ids_and_labels_labels_remembered_events(here):
+    here.configure(feedback={"window": "1h"})
+    here.learn(here.table("a.csv", ROWS[:500]))
+    late = [row | {"id": f"e{at}"} for at, row in enumerate(ROWS[500:])]
+    here.send("events", [{"id": row["id"], "text": row["text"]} for row in late])
+    here.drain(Scorer)
+    assert here.learn(here.table("b.csv", [{"id": row["id"], "label": row["label"]} for row in late])) == 0
+    here.assert_learned(ROWS)
 
 
 def test_a_missing_later_file_is_noticed_before_anything_is_learned(here):

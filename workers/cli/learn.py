@@ -2,9 +2,11 @@
 
 import logging
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from itertools import chain
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +15,7 @@ import typer
 from streamnb.errors import ConfigError, StreamnbError, UnavailableError
 
 from .app import FILE_FLAGS, Files, Invocation, command
-from .inputs import Inputs
+from .inputs import Inputs, collect_seldom
 from .terminal import progress, say
 
 if TYPE_CHECKING:
@@ -21,7 +23,11 @@ if TYPE_CHECKING:
     from streamnb.files.ledger import Record
     from streamnb.files.once import Mode
 
+    from ..worker import Worker
+
 _PATIENCE_S = 15
+# Below this, a second process takes longer to load its kernels than it saves.
+_FORK_BYTES = 2 << 20
 
 
 @command(FILE_FLAGS)
@@ -38,6 +44,7 @@ def learn(
     """Send labeled rows, and return once the model has them. Safe to repeat after an interruption."""
     from streamnb.files import labels, ledger
 
+    from ..forked import ForkedWorkers
     from ..local import LocalWorkers
     from ..merger import Merger
     from ..trainer import Trainer
@@ -47,12 +54,23 @@ def learn(
     config = call.config
     inputs = Inputs(config, labeled=True)
     inputs.require(files)
-    with call.backend() as backend:
+    roles: list[type[Worker]] = [] if config.kafka.servers else [Trainer, Merger]
+    large = sum(map(os.path.getsize, filter(os.path.isfile, files))) > _FORK_BYTES
+    collect_seldom()
+    with ExitStack() as running:
+        child = (
+            running.enter_context(ForkedWorkers(config, roles))
+            if roles and large and sys.platform == "linux"
+            else None
+        )
+        backend = running.enter_context(call.backend())
         sender = _Sender(backend, inputs, "again" if again else "only-new" if only_new else "once")
-        with LocalWorkers(config, [Trainer, Merger] if backend.is_embedded else []) as workers:
+        with LocalWorkers(config, [] if child else roles) as threads:
             for path in files:
-                sender.send(path, workers.check)
-            _wait(backend, workers.check)
+                sender.send(path, (child or threads).check)
+            _wait(backend, (child or threads).check)
+        if child:
+            child.close()
         if backend.is_embedded and not backend.journal.summary().tuned:
             Merger(backend, threading.Event(), drain=True).run()
         for record in sender.records:
@@ -79,7 +97,7 @@ class _Sender:
         # Where the model begins is settled first, or one that starts at the latest offset would miss these rows.
         self._header = Positions(backend, False, logging.getLogger("streamnb.learn")).settle()
         registry = SharedRegistry(backend.journal, self._header, backend.config.limits.classes)
-        self._checker = Checker(backend.config, registry)
+        self._checker = Checker(backend.config, backend.journal, registry)
         self.records: list[Record] = []
         self.skipped = 0
 
@@ -97,10 +115,10 @@ class _Sender:
         from streamnb.files.once import EVENTS_PER_MESSAGE
 
         producer, topic = self._backend.producer, self._backend.config.topics.labeled
-        encode = publishing.ENCODERS["msgpack"]
+        encode, headers = publishing.ENCODERS["msgpack"], self._backend.config.messages.own_headers
         for chunk in self._inputs.chunks(path):
             chunk.refuse(self._checker.refused(chunk.events))
-            chunk.refuse(publishing.send(producer, topic, chunk.events, encode, EVENTS_PER_MESSAGE))
+            chunk.refuse(publishing.send(producer, topic, chunk.events, encode, EVENTS_PER_MESSAGE, headers))
             check()
 
     def _send_file(self, path: str, check: Callable[[], None]) -> None:
