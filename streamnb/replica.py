@@ -10,8 +10,8 @@ from typing import Any
 from .bayes.model import Model
 from .errors import FormatError, NoModelError, UnavailableError
 from .outage import Outage
-from .store import checkpoints
-from .store.header import UPDATES, Header
+from .store import checkpoints, snapshots
+from .store.header import UPDATES, Header, Pin
 from .store.journal import Journal
 from .store.protocol import Conflict, Entry, sequence
 from .store.records import Follower
@@ -29,7 +29,7 @@ class Copy(Follower):
         super().__init__()
         self.header = header
         """As it was when last read."""
-        self.head = header.checkpoint.position if header.checkpoint else f"0:{header.generation}"
+        self.head = header.checkpoint.position if header.checkpoint else header.start
         self.entry_bytes: dict[int, int] = {}
         """The size of each update since the checkpoint, by version."""
         self.log_bytes = 0
@@ -89,12 +89,21 @@ def load(journal: Journal, header: Header) -> Copy:
 class Version:
     model: Model
     number: int
+    pinned: str | None = None
+    """The snapshot that it comes from, while one is pinned."""
 
 
 class Replica:
-    """With `fold_settings`, a model that folds differently is refused with ConfigError."""
+    """Serves the latest version, or the pinned snapshot. `copy` goes on following the latest.
 
-    def __init__(self, journal: Journal, fold_settings: dict[str, Any] | None = None) -> None:
+    With `fold_settings`, a model that folds differently is refused with ConfigError.
+    """
+
+    def __init__(
+        self, journal: Journal, fold_settings: dict[str, Any] | None = None, obeys_pin: bool = True
+    ) -> None:
+        self._obeys_pin = obeys_pin
+        self._pin: Pin | None = None
         self._journal = journal
         self._fold_settings = fold_settings
         self._lock = threading.RLock()
@@ -123,6 +132,16 @@ class Replica:
             if not self.ready or not self._served:
                 raise NoModelError("the model has learned nothing yet. Teach it with `streamnb learn FILE`.")
             yield self._served
+
+    @contextmanager
+    def reading_if_free(self) -> Iterator[Version | None]:
+        """For a caller that must not wait: None if there is no model, or another thread has it."""
+        held = self._lock.acquire(blocking=False)
+        try:
+            yield self._served if held and self.ready else None
+        finally:
+            if held:
+                self._lock.release()
 
     def refresh(self, wait_s: float = 0) -> bool:
         """Apply the next updates, waiting for them. Returns whether the replica is known to be current."""
@@ -173,6 +192,7 @@ class Replica:
             return True
         if copy and copy.header.generation == header.generation:
             copy.saw(header)
+            self._follow_pin(header)
             if copy.head == header.updates_head:
                 return True
             if busy or self._journal.following(UPDATES, copy.head, 1):
@@ -180,12 +200,29 @@ class Replica:
         if self._fold_settings is not None:
             header.require_fold_settings(self._fold_settings)
         self.copy = None
+        if header.pin:
+            self._follow_pin(header)
         self.copy = load(self._journal, header)
+        self._follow_pin(header)
         with self._lock:
             self._serve(self.copy)
         return True
 
+    def _follow_pin(self, header: Header) -> None:
+        if not self._obeys_pin or header.pin == self._pin:
+            return
+        model = snapshots.load(self._journal, header.pin).model if header.pin else None
+        with self._lock:
+            self._pin = header.pin
+            if model and header.pin:
+                self._served = Version(model, header.pin.version, header.pin.name)
+            elif self.copy:
+                self._served = self._served and Version(self._served.model, self._served.number)
+                self._serve(self.copy)
+
     def _serve(self, copy: Copy) -> None:
+        if self._pin:
+            return
         if copy.model and len(copy.model.terms.order):
             self._served = Version(copy.model, copy.version)
         elif self._served and self._served.model is copy.model:

@@ -6,7 +6,10 @@ import msgspec
 
 from .backend import Backend
 from .broker.protocol import Offsets
-from .store.journal import QUALITY
+from .roster import live_workers
+from .store import snapshots
+from .store.header import Header
+from .store.journal import QUALITY, Journal
 from .store.protocol import sequence
 
 
@@ -35,6 +38,16 @@ def status(backend: Backend) -> dict[str, Any]:
         "event_lag": messages_past(backend, events, answered),
         "log_bytes": header.log_bytes if header else 0,
         "quality": _quality(backend.journal.report(QUALITY, dict)),
+        "workers": msgspec.to_builtins(live_workers(backend.journal.store)),
+        **kept_snapshots(backend.journal, header),
+    }
+
+
+def kept_snapshots(journal: Journal, header: Header | None) -> dict[str, Any]:
+    keys = "name", "version", "examples", "created_s", "automatic"
+    return {
+        "snapshots": [{key: getattr(one, key) for key in keys} for one in snapshots.listing(journal)],
+        "pinned": header.pin.name if header and header.pin else None,
     }
 
 

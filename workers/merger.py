@@ -3,7 +3,7 @@
 import secrets
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import accumulate
 
@@ -19,8 +19,9 @@ from streamnb.store import checkpoints, records
 from streamnb.store.header import DELTAS, Header
 from streamnb.store.journal import QUALITY
 from streamnb.store.protocol import Conflict, Entry, sequence
-from streamnb.store.records import Commit, Progress, Update
+from streamnb.store.records import Commit, HeldChanges, Update
 
+from .keeper import Keeper
 from .tuner import Tuner
 from .worker import WAIT_S, Timer, Worker
 
@@ -39,13 +40,14 @@ class Merger(Worker):
     def __init__(self, backend: Backend, stop: threading.Event, drain: bool = False) -> None:
         super().__init__(backend, stop, drain)
         self._waiting_at_start = sequence(self._journal.open(self._fold_settings).deltas_head)
-        self._replica = Replica(self._journal, self._fold_settings)
+        self._replica = Replica(self._journal, self._fold_settings, obeys_pin=False)
         self._holder = secrets.token_hex(8)
         self._lease_s = seconds(self.config.merger.lease)
         self._lease_timer = Timer(min(self._lease_s / 4, 1))
         self._active: bool | None = None
         self._current = False
         self._tuner = Tuner(rests=not drain)
+        self._keeper = Keeper(self.config, self._journal, self.log)
         self._monitor = Monitor(LiveQuality())
         self._report_timer = Timer(1)
         self._settings = self.config.settings
@@ -58,8 +60,7 @@ class Merger(Worker):
             else:
                 self._stand_by()
             self._outage.over()
-            if self._replica.copy:
-                self.vitals.holds(self._replica.copy.version, bool(self._active))
+            self.vitals.holds(self._replica.copy.version if self._replica.copy else 0, bool(self._active))
         except Conflict:
             self._replica.copy = None
 
@@ -106,6 +107,7 @@ class Merger(Worker):
                 return
         header = self._confirmed_header(copy)
         self._checkpoint_if_due(copy, header)
+        self._keeper.tend(copy, self._leased)
         if self._report_timer.due() or not entries:
             self._report(copy)
         if self._drain and not (copy.model and tuning.is_due(copy.model)):
@@ -133,6 +135,7 @@ class Merger(Worker):
         model.configure(self._settings)
         deltas: list[Raw] = []
         progress = copy.progress
+        held: HeldChanges = {}
         for entry in entries:
             commit = wire.decode(entry.payload, Commit)
             for delta in map(records.delta_of, commit.deltas):
@@ -140,15 +143,15 @@ class Merger(Worker):
                     self._monitor.observe(model, delta.sample)
                 model.merge(delta)
             deltas += commit.deltas
-            offsets = progress.next_offsets | commit.next_offsets
-            progress = Progress(entry.position, offsets, progress.dead_letters + commit.dead_letters)
+            held |= commit.held
+            progress = progress.after(entry.position, commit)
         if pruning := model.prune():
             self.log.warning("past model.max_cells, so the %d rarest features were dropped", pruning.pruned)
             deltas.append(records.raw(pruning))
-        payload = wire.encode(Update(self._stored_settings, deltas, model.terms, progress))
+        payload = wire.encode(Update(self._stored_settings, deltas, model.terms, progress, held))
         summary = records.summary_of(model, copy.version + 1, progress)
         copy.moved(self._journal.publish(copy.header, copy.head, entries, payload, summary), len(payload))
-        copy.progress = progress
+        copy.reach(progress, held)
         self._replica.copy = copy
         self.vitals.merged(len(entries), copy.version, time.monotonic() - started_s)
 
@@ -176,13 +179,12 @@ class Merger(Worker):
         replay_bytes = log_bytes + _ENTRY_OVERHEAD_BYTES * len(copy.entry_bytes)
         if forced or replay_bytes > max(2 * _CELL_BYTES * copy.model.state.cells, _SMALLEST_CHECKPOINT_BYTES):
             keep_previous = not header.pressure and log_bytes < self.config.merger.max_log_bytes // 4
-            checkpoints.write(
-                self._journal, header, self._chunks(copy.model, copy.progress), log_bytes, keep_previous
-            )
+            chunks = self._leased(records.chunks(copy.model, copy.progress, copy.held))
+            checkpoints.write(self._journal, header, chunks, log_bytes, keep_previous)
             self._confirmed_header(copy)
 
-    def _chunks(self, model: Model, progress: Progress) -> Iterator[bytes]:
-        for chunk in records.chunks(model, progress):
+    def _leased(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
             self._hold_lease()
             yield chunk
 

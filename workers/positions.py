@@ -9,6 +9,7 @@ from streamnb.errors import GapError
 from streamnb.gaps import REMEDY, bridged, gaps
 from streamnb.store.header import Header
 from streamnb.store.records import Commit
+from streamnb.store.refusals import Refusals
 
 
 class Positions:
@@ -44,8 +45,10 @@ class Positions:
                 if (now := self._journal.header()) and now.offsets == header.offsets:
                     self._gap("; ".join(missing.values()))
                     end = bridged(topic, start)
-                    payload = wire.encode(Commit([], end, 0))
-                    self._journal.commit(header, start, end, {}, payload, self._config.merger.max_log_bytes)
+                    payload = wire.encode(Commit([], end, 0, identity))
+                    also = Refusals(self._journal.store, header).skipping(start, end)
+                    limit = self._config.merger.max_log_bytes
+                    self._journal.commit(header, start, end, {}, payload, limit, also)
             else:
                 return header
 

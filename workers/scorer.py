@@ -3,6 +3,7 @@
 import threading
 import time
 
+from streamnb import feedback
 from streamnb.answers import answer
 from streamnb.backend import Backend
 from streamnb.broker.protocol import Batch, Consumer, Offsets, OutOfRangeError, Reassigned
@@ -10,6 +11,7 @@ from streamnb.errors import GapError, NoModelError
 from streamnb.features.encoder import Encoder
 from streamnb.features.messages import Decoder
 from streamnb.gaps import REMEDY, bridged, gaps
+from streamnb.remembering import Memory
 from streamnb.replica import Replica
 
 from . import replies
@@ -35,7 +37,8 @@ class Scorer(Worker):
             self._group, self._topic
         )
         self._uncommitted_starts = self._at_start.end_offsets if skips_backlog else {}
-        self._decoder = Decoder(self.config, labeled=False)
+        self._decoder = Decoder(feedback.decoding(self.config, labeled=False), labeled=False)
+        self._memory = Memory(self.config, self._journal)
         self._encoder = Encoder(self.config.settings)
         self._dead_letters = DeadLetters(backend, self._topic, self.log)
         self._consumer: Consumer | None = None
@@ -75,7 +78,7 @@ class Scorer(Worker):
     def close(self) -> None:
         self._replica.close()
         if self._consumer:
-            if self._answered:
+            if self._answered and not self._memory.behind:
                 self._consumer.commit(self._answered)
             self._consumer.close()
 
@@ -110,9 +113,10 @@ class Scorer(Worker):
         batch = consumer.poll(self._batch_messages(), WAIT_S)
         if batch.values:
             self._answer(batch)
+        self._memory.flush()
         if batch.next_offsets and batch.next_offsets != self._answered:
             self._commit(consumer, batch.next_offsets)
-        elif self._recommits_left and self._recommit_timer.due():
+        elif self._recommits_left and self._recommit_timer.due() and not self._memory.behind:
             # A commit can be lost to an outage, and on an idle topic no later one would make up for it.
             self._recommits_left -= 1
             self._recommit_timer.restart()
@@ -122,6 +126,7 @@ class Scorer(Worker):
         ends = self._at_start.end_offsets
         if (
             self._drain
+            and not self._memory.behind
             and all(offset >= ends.get(p, 0) for p, offset in self._answered.items())
             and not self._waiting()
         ):
@@ -129,12 +134,15 @@ class Scorer(Worker):
 
     def _answer(self, batch: Batch) -> None:
         started_s = time.monotonic()
-        decoded = self._decoder.decode(batch.values)
+        decoded = self._decoder.decode(batch.values, batch.headers)
         ids = replies.event_ids(batch, decoded, self.config.model.id)
         with self._replica.reading() as version:
             answers = answer(
                 version.model, version.number, self._encoder, decoded.events, ids, self.config.scorer
             )
+        if self.config.feedback.window_s:
+            arrivals_s = (batch.timestamps_ms()[decoded.messages] / 1000).tolist()
+            self._memory.remember(decoded.events, answers.refused, arrivals_s)
         unpublished = replies.publish(self._backend, batch, decoded, answers.predictions, answers.refused)
         refusals = decoded.refusals(answers.refused) + unpublished
         self._dead_letters.deliver(batch, refusals, len(answers.predictions) - len(unpublished))
@@ -146,7 +154,9 @@ class Scorer(Worker):
     def _commit(self, consumer: Consumer, next_offsets: Offsets) -> None:
         self._answered, self._recommits_left = dict(next_offsets), 3
         self._recommit_timer.restart()
-        consumer.commit(next_offsets)
+        # Events that are not yet in the ledger must be read again if this scorer dies.
+        if not self._memory.behind:
+            consumer.commit(next_offsets)
 
     def _batch_messages(self) -> int:
         top = self.config.scorer.top

@@ -4,17 +4,22 @@ import threading
 import time
 from dataclasses import dataclass
 
+from streamnb import feedback
 from streamnb.backend import Backend
 from streamnb.bayes import wire
 from streamnb.broker.protocol import Batch, Offsets, OutOfRangeError, Reassigned
 from streamnb.features.encoder import Encoder
-from streamnb.features.messages import Decoder
+from streamnb.features.messages import Decoded, Decoder
+from streamnb.files.tags import without_outdated
 from streamnb.store.header import Header
 from streamnb.store.protocol import Conflict
 from streamnb.store.records import Commit, raw
 from streamnb.store.registry import SharedRegistry
 
+from .batches import Messages, without_skipped
+from .copies import Copies
 from .dead_letters import DeadLetters
+from .late_labels import LateLabels, Outcome
 from .positions import Positions
 from .worker import WAIT_S, Timer, Worker
 
@@ -27,6 +32,8 @@ class _Run:
     registry: SharedRegistry
     next_offsets: Offsets
     """What the store holds, as far as this trainer knows, and so where the next batch starts."""
+    copies: Copies
+    late: LateLabels | None = None
 
 
 class Trainer(Worker):
@@ -39,9 +46,10 @@ class Trainer(Worker):
         topic = self.config.topics.labeled
         self._journal.open(self._fold_settings)
         self._ends = backend.topic(topic).end_offsets
-        self._decoder = Decoder(self.config, labeled=True)
+        self._decoder = Decoder(feedback.decoding(self.config, labeled=True), labeled=True)
         self._encoder = Encoder(self.config.settings)
         self._dead_letters = DeadLetters(backend, topic, self.log)
+        self._late_letters = DeadLetters(backend, topic, self.log)
         self._positions = Positions(backend, accept_gap, self.log)
         self._consumer = backend.broker.consumer(topic, self.config.groups.trainers)
         self._partitions: list[int] = []
@@ -72,22 +80,27 @@ class Trainer(Worker):
         next_offsets = {partition: header.offsets.get(partition, 0) for partition in self._partitions}
         self._consumer.seek(next_offsets)
         self._review_timer.restart()
-        run = _Run(header, SharedRegistry(self._journal, header, self.config.limits.classes), next_offsets)
+        registry = SharedRegistry(self._journal, header, self.config.limits.classes)
+        run = _Run(header, registry, next_offsets, Copies(self._journal.store, header))
+        if self.config.feedback.window_s or header.turns or header.lineage:
+            run.late = LateLabels(self.config, self._journal, header, self._partitions)
         self._tell_kafka(run)
         return run
 
     def _advance(self, run: _Run) -> _Run:
-        batch = self._consumer.poll(self.config.trainer.batch_messages, WAIT_S)
+        # With too many labels held, Kafka keeps the rest, and a trickle keeps our place in the group.
+        trickles = run.late and run.late.full and not self.stop.wait(WAIT_S)
+        batch = self._consumer.poll(1 if trickles else self.config.trainer.batch_messages, WAIT_S)
         started_s = time.monotonic()
         if self._review_timer.due():
             self._review(run)
-        if batch.next_offsets and batch.next_offsets != run.next_offsets:
+        if batch.next_offsets and (batch.next_offsets != run.next_offsets or (run.late and run.late.due())):
             self._commit(run, batch)
             self._pace(started_s)
         self._outage.over()
         if self._drain and _reached(run.next_offsets, {p: self._ends.get(p, 0) for p in run.next_offsets}):
             header = self._journal.header()
-            if header and _reached(header.offsets, self._ends):
+            if header and _reached(header.offsets, self._ends) and not (run.late and run.late.holding):
                 self.stop.set()
         return run
 
@@ -104,26 +117,46 @@ class Trainer(Worker):
     def _commit(self, run: _Run, batch: Batch) -> None:
         """Make a batch durable. Safe to repeat after a crash."""
         started_s = time.monotonic()
-        decoded = self._decoder.decode(batch.values)
+        batch = without_skipped(run.copies.sift(batch), run.header.skips)
+        decoded = self._decode(batch)
         arrivals_s = batch.timestamps_ms()[decoded.messages] / 1000 if self.config.model.half_life else None
         labeled = self._encoder.labeled(decoded.events, run.registry, arrivals_s)
         deltas = [raw(self._encoder.fold(labeled, decoded.events))] if len(labeled.targets.rows) else []
-        refusals = decoded.refusals(labeled.refused)
         accepted = decoded.events.count - len(labeled.refused)
+        late = run.late.settle(batch, decoded, labeled.refused, run.registry) if run.late else Outcome()
+        if batch.next_offsets == run.next_offsets and not late.turns:
+            return
+        refusals = decoded.refusals(labeled.refused)
         # Once the offsets move nobody rereads the refused events, so they go first.
-        self._dead_letters.deliver(batch, refusals, accepted)
-        payload = wire.encode(Commit(deltas, batch.next_offsets, len(refusals)))
+        receipt = run.copies.receipt
+        self._dead_letters.deliver(batch, refusals, accepted + late.accepted if batch.values else 0, receipt)
+        if late.refusals:
+            self._late_letters.deliver(
+                Messages(late.messages, batch.next_offsets), late.refusals, late.accepted, receipt
+            )
+        refusals += late.refusals
+        topic = run.header.topic or ""
+        commit = Commit(deltas + late.deltas, batch.next_offsets, len(refusals), topic, late.turns, late.held)
         self._journal.commit(
             run.header,
             run.next_offsets,
             batch.next_offsets,
             run.registry.sizes,
-            payload,
+            wire.encode(commit),
             self.config.merger.max_log_bytes,
+            also={**late.change.put, **run.copies.cells(batch, bool(refusals))},
+            provided=late.change.expect,
         )
         run.next_offsets = dict(batch.next_offsets)
         self._tell_kafka(run)
-        self.vitals.learned(labeled.rows, accepted, refusals, time.monotonic() - started_s)
+        self.vitals.learned(labeled.rows, accepted + late.accepted, refusals, time.monotonic() - started_s)
+
+    def _decode(self, batch: Batch) -> Decoded:
+        decoded = self._decoder.decode(batch.values, batch.headers)
+        # `learn` sends only lists, so other batches need no look at their headers.
+        if (decoded.places >= 0).any() and (values := without_outdated(batch, self.config.model)):
+            return self._decoder.decode(values, batch.headers)
+        return decoded
 
     def _tell_kafka(self, run: _Run) -> None:
         """The store decides where to resume. This is for lag tools, and notes where to begin if it is lost."""

@@ -52,16 +52,17 @@ class Worker(ABC):
         self._journal.store.verify()
 
     def run(self) -> None:
-        try:
-            while not self.stop.is_set():
-                try:
-                    self.step()
-                except UnavailableError as error:
-                    self._outage.wait(error)
-                self.vitals.beat(self._ready())
-        finally:
-            with suppress(UnavailableError):
-                self.close()
+        with self.vitals:
+            try:
+                while not self.stop.is_set():
+                    try:
+                        self.step()
+                    except UnavailableError as error:
+                        self._outage.wait(error)
+                    self.vitals.beat(self._ready())
+            finally:
+                with suppress(UnavailableError):
+                    self.close()
 
     @abstractmethod
     def step(self) -> None:

@@ -1,5 +1,6 @@
 """The meta table: everything that a write is conditional on, read in one piece."""
 
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from ..errors import ConfigError, FormatError
-from .protocol import LOG_BYTES, META, Cells
+from .protocol import LOG_BYTES, META, Cells, sequence
 
 FORMAT_VERSION = 1
 
@@ -25,6 +26,28 @@ class Checkpoint(Struct, frozen=True):
     """The size of the updates before `position` that are kept for readers of the previous checkpoint."""
 
 
+class Pin(Struct, frozen=True):
+    """The snapshot that replicas serve in place of the latest version."""
+
+    name: str
+    version: int
+    id: str
+    chunks: int
+
+
+class Skip(Struct, frozen=True):
+    """Labeled messages to leave out, by their timestamps. Both ends are included."""
+
+    since_ms: int | None
+    until_ms: int
+    from_offsets: dict[int, int] = msgspec.field(default_factory=dict)
+    """Where a stretch without `since_ms` begins."""
+
+
+Lineage = dict[str, dict[int, int]]
+"""For each generation that a model descends from, the last turn in each partition that it includes."""
+
+
 @dataclass(frozen=True)
 class Header:
     raw: dict[str, bytes]
@@ -35,7 +58,7 @@ class Header:
     """The labeled topic as "name/id", once a trainer has adopted it."""
     offsets: dict[int, int]
     origins: dict[int, int]
-    """Where this generation began in each partition."""
+    """Where learning began in each partition."""
     sizes: dict[str, int]
     deltas_head: str
     updates_head: str
@@ -45,6 +68,18 @@ class Header:
     log_bytes: int
     pressure: bool
     """A trainer has been refused for lack of room."""
+    start: str
+    """The position before this generation's first update. Versions go on rising from one to the next."""
+    started_s: float
+    era: str
+    """Lasts as long as everything sent to the labeled topic is in the model, or will be again."""
+    pin: Pin | None
+    skips: list[Skip]
+    turns: dict[int, int]
+    """For each partition, how many commits have moved the ledger of late labels."""
+    lineage: Lineage
+    beginnings: dict[int, int]
+    """Where this generation began to read: past `origins`, if it took its first counts from elsewhere."""
 
     @staticmethod
     def parse(raw: dict[str, bytes], address: str) -> "Header":
@@ -73,27 +108,42 @@ class Header:
                 msgspec.json.decode(raw.get("checkpoint", b"null"), type=Checkpoint | None),
                 int(raw.get(LOG_BYTES, 0)),
                 "pressure" in raw,
+                raw.get("start", b"0:" + raw["generation"]).decode(),
+                float(raw.get("started_s", 0)),
+                raw.get("era", raw["generation"]).decode(),
+                msgspec.json.decode(raw.get("pin", b"null"), type=Pin | None),
+                msgspec.json.decode(raw.get("skips", b"[]"), type=list[Skip]),
+                {int(partition): turn for partition, turn in prefixed("turn:").items()},
+                msgspec.json.decode(raw.get("lineage", b"{}"), type=Lineage),
+                {int(p): offset for p, offset in (prefixed("origin:") | prefixed("beginning:")).items()},
             )
         except (KeyError, ValueError, msgspec.DecodeError) as error:
             raise FormatError(f"the model's header in {address} is damaged: {error!r}") from None
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether the generation has no counts, merged or waiting."""
+        return not (self.checkpoint or sequence(self.deltas_head))
 
     def unchanged(self, *keys: str) -> Cells:
         """The condition that the generation and these keys still are as they were read."""
         return {(META, key): self.raw.get(key) for key in ("generation", *keys)}
 
     def require_fold_settings(self, own: dict[str, Any]) -> None:
-        for key in sorted(
-            own.keys() | self.fold_settings.keys(), key=lambda key: (not key.endswith(".type"), key)
-        ):
-            here, stored = (
-                msgspec.json.encode(s[key]).decode() if key in s else "not set"
-                for s in (own, self.fold_settings)
+        if differing := difference(own, self.fold_settings, "the stored model"):
+            raise ConfigError(
+                f"{differing}. "
+                "Change it back, choose another model.name, or start over with `streamnb model reset`."
             )
-            if here != stored:
-                raise ConfigError(
-                    f"{key} is {here} here, but {stored} in the stored model, and the two count differently. "
-                    "Change it back, choose another model.name, or start over with `streamnb model reset`."
-                )
+
+
+def difference(own: dict[str, Any], theirs: dict[str, Any], where: str) -> str | None:
+    """A sentence on the first fold setting in which the two differ, if there is one."""
+    for key in sorted(own.keys() | theirs.keys(), key=lambda key: (not key.endswith(".type"), key)):
+        here, there = (msgspec.json.encode(s[key]).decode() if key in s else "not set" for s in (own, theirs))
+        if here != there:
+            return f"{key} is {here} here, but {there} in {where}, and the two count differently"
+    return None
 
 
 def fresh(generation: str, fold_settings: dict[str, Any]) -> Cells:
@@ -104,6 +154,7 @@ def fresh(generation: str, fold_settings: dict[str, Any]) -> Cells:
         "generation": generation.encode(),
         DELTAS: start,
         "merged": start,
+        "started_s": b"%f" % time.time(),
     }
     values |= {UPDATES: start, "fold_settings": msgspec.json.encode(fold_settings)}
     return {(META, key): value for key, value in values.items()}

@@ -6,6 +6,7 @@ to follow with another attempt from freshly read state, since each is conditiona
 
 import secrets
 from contextlib import suppress
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,11 +14,14 @@ from msgspec import Struct
 
 from ..errors import FormatError
 from .header import DELTAS, UPDATES, Header, fresh, numbered
-from .protocol import META, Change, Conflict, Entry, FullError, Store, sequence
+from .protocol import META, Cells, Change, Conflict, Entry, FullError, Store, sequence
 
 REPORTS = "reports"
 QUALITY = "quality"
 CLASSES = "classes"
+HELD = "held"
+GENERATION_TABLES = (DELTAS, UPDATES, CLASSES, REPORTS, HELD)
+"""What ends with a generation, besides its header and checkpoints."""
 
 Offsets = dict[int, int]
 T = TypeVar("T")
@@ -57,9 +61,7 @@ class Journal:
         while not (header := self.header()):
             with suppress(Conflict):
                 put = fresh(secrets.token_hex(8), fold_settings)
-                self.store.apply(
-                    Change({(META, "generation"): None}, drop=[DELTAS, UPDATES, CLASSES, REPORTS], put=put)
-                )
+                self.store.apply(Change({(META, "generation"): None}, drop=GENERATION_TABLES, put=put))
         header.require_fold_settings(fold_settings)
         return header
 
@@ -68,7 +70,8 @@ class Journal:
         expect = header.unchanged("topic", *(f"offset:{partition}" for partition in origins))
         put = {(META, "topic"): topic.encode(), **numbered("offset", origins), **numbered("origin", origins)}
         if header.topic not in (None, topic):
-            put = {(META, key): None for key in header.raw if key.startswith(("offset:", "origin:"))} | put
+            former = [key for key in header.raw if key.startswith(("offset:", "origin:", "beginning:"))]
+            put = {(META, key): None for key in former} | put
         self.store.apply(Change(expect, put=put))
 
     def commit(
@@ -79,12 +82,17 @@ class Journal:
         sizes: dict[str, int],
         payload: bytes,
         max_log_bytes: int,
+        also: Cells = MappingProxyType({}),
+        provided: Cells = MappingProxyType({}),
     ) -> None:
-        """Append a batch's delta and advance the offsets, if the stored ones are those that it started from."""
+        """Append a batch's delta and advance the offsets, if the stored ones are those that it started from.
+
+        `also` is written in the same step, and `provided` is a further condition.
+        """
         expect = {**header.unchanged("topic"), **numbered("offset", start), **numbered("size", sizes)}
-        self._pressing(
-            header, Change(expect, None, max_log_bytes, put=numbered("offset", end), append=(DELTAS, payload))
-        )
+        put = {**numbered("offset", end), **also}
+        change = Change({**expect, **provided}, None, max_log_bytes, put=put, append=(DELTAS, payload))
+        self._pressing(header, change)
 
     def require_room(self, header: Header, max_log_bytes: int) -> None:
         """Raise FullError if a commit would."""

@@ -13,6 +13,8 @@ from ..errors import UnavailableError
 META = "meta"
 """The table in which the store keeps each log's head, under the log's name, and LOG_BYTES."""
 LOG_BYTES = "log_bytes"
+ANY_LOG_BYTES = 1 << 53
+"""As a change's `max_log_bytes`, refuses only if memory is full."""
 
 Cells = Mapping[tuple[str, str], bytes | None]
 """(table, key) to a value, where None is no value."""

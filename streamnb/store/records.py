@@ -1,7 +1,7 @@
 """What the entries of the two logs hold. A checkpoint's chunks are updates too."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import msgspec
 from msgspec import Raw, Struct
@@ -14,6 +14,9 @@ from ..config.model import Settings
 from ..errors import FormatError
 from .journal import Summary
 
+HeldChanges = dict[str, bytes | None]
+"""Messages whose late labels began to wait for their events, or with None have ceased to."""
+
 
 class Commit(Struct, frozen=True):
     """An entry of the log of deltas."""
@@ -21,6 +24,12 @@ class Commit(Struct, frozen=True):
     deltas: list[Raw]
     next_offsets: dict[int, int]
     dead_letters: int
+    topic: str = ""
+    """The topic that the offsets belong to."""
+    turns: dict[int, int] = msgspec.field(default_factory=dict)
+    held: HeldChanges = msgspec.field(default_factory=dict)
+    imports: list[str] = msgspec.field(default_factory=list)
+    """The digests of model files that these deltas come from."""
 
 
 class Progress(Struct, frozen=True):
@@ -30,6 +39,20 @@ class Progress(Struct, frozen=True):
     """The position of its last delta."""
     next_offsets: dict[int, int] = msgspec.field(default_factory=dict)
     dead_letters: int = 0
+    topic: str = ""
+    turns: dict[int, int] = msgspec.field(default_factory=dict)
+    imports: list[str] = msgspec.field(default_factory=list)
+
+    def after(self, position: str, commit: Commit) -> "Progress":
+        earlier = self.next_offsets if commit.topic in ("", self.topic) else {}
+        return Progress(
+            position,
+            earlier | commit.next_offsets,
+            self.dead_letters + commit.dead_letters,
+            commit.topic or self.topic,
+            self.turns | commit.turns,
+            self.imports + commit.imports,
+        )
 
 
 class Update(Struct, frozen=True):
@@ -39,6 +62,7 @@ class Update(Struct, frozen=True):
     deltas: list[Raw]
     terms: Terms | None = None
     progress: Progress = Progress()
+    held: HeldChanges = msgspec.field(default_factory=dict)
 
 
 def raw(value: object) -> Raw:
@@ -67,12 +91,12 @@ def summary_of(model: Model, version: int, progress: Progress) -> Summary:
     )
 
 
-def chunks(model: Model, progress: Progress) -> Iterator[bytes]:
+def chunks(model: Model, progress: Progress, held: Mapping[str, bytes] = {}) -> Iterator[bytes]:
     """The updates that lead from nothing to this model."""
     settings = raw(model.settings)
     for piece in model.state.pieces():
         yield wire.encode(Update(settings, [raw(piece)]))
-    yield wire.encode(Update(settings, [], model.terms, progress))
+    yield wire.encode(Update(settings, [], model.terms, progress, {**held}))
 
 
 class Follower:
@@ -81,6 +105,8 @@ class Follower:
     def __init__(self) -> None:
         self.model: Model | None = None
         self.progress = Progress()
+        self.held: dict[str, bytes] = {}
+        """The late labels that lie before `progress`, but were still waiting for their events."""
         self._stored_settings = Raw()
         self._settings = Settings()
 
@@ -102,4 +128,12 @@ class Follower:
             self.model.merge(delta)
         if update.terms:
             self.model.adopt(update.terms)
-        self.progress = update.progress
+        self.reach(update.progress, update.held)
+
+    def reach(self, progress: Progress, held: HeldChanges) -> None:
+        self.progress = progress
+        for key, message in held.items():
+            if message is None:
+                self.held.pop(key, None)
+            else:
+                self.held[key] = message

@@ -1,0 +1,192 @@
+"""Labels that come later, with only the id of their event."""
+
+import json
+import random
+import time
+
+import pytest
+
+from streamnb import feedback
+from streamnb.features.encoder import Encoder
+from streamnb.features.messages import parse
+from streamnb.features.registry import Registry
+from streamnb.store.journal import HELD
+from tests.states import MIXED_FIELDS, mixed, texts
+from tests.waiting import wait_for
+from workers import late_labels
+from workers.dead_letters import PREFIX
+from workers.merger import Merger
+from workers.scorer import Scorer
+from workers.trainer import Trainer
+
+from .steps import catch_up, change, instant, model, teach
+
+SEED = {"label": "seed", "text": "first"}
+
+
+def begin(deployment, window="1h", grace="0.3s", **tables):
+    """A scorer needs a model before it takes any event."""
+    deployment.configure(feedback={"window": window, "grace": grace}, **tables)
+    teach(deployment, [SEED])
+
+
+def score(deployment, events):
+    events = [{"id": i} | event | {"label": None} for i, event in enumerate(events)]
+    deployment.send("events", events)
+    deployment.drain(Scorer)
+    return events
+
+
+def relabeled(events, labels):
+    return [SEED] + [events[i] | {"label": label} for i, label in labels.items() if label]
+
+
+def reasons(deployment):
+    return [
+        dict(m.headers)[PREFIX + "exception.message"].decode() for m in deployment.messages("dead_letters")
+    ]
+
+
+def ledger(deployment):
+    store = deployment.backend.journal.store
+    kinds = "events", "labels"
+    return [store.table(f"ledger:{stretch}:{kind}") for stretch in store.table("ledger") for kind in kinds]
+
+
+def test_the_last_label_wins_among_two_trainers_in_any_order(both):
+    begin(both, model={"fields": MIXED_FIELDS}, trainer={"batch_messages": 7})
+    events, chance = score(both, mixed(25)), random.Random(0)
+    for _ in range(12):
+        labels = [
+            {"id": chance.choice([i, str(i)]), "label": chance.choice(["a", "b", "c", None])}
+            for i in chance.choices(range(25), k=12)
+        ]
+        both.send("labeled", [*labels[:8], json.dumps(labels[8:]).encode()], partition=chance.randrange(6))
+    trainers = [both.worker(Trainer), both.worker(Trainer)]
+    wait_for(lambda: [trainer.step() for trainer in trainers] and not both.status()["lag"], 60)
+    for trainer in trainers:
+        trainer.close()
+    both.drain(Merger)
+
+    last = {}
+    for message in sorted(both.messages("labeled"), key=lambda m: (m.timestamp_ms, m.partition, m.offset))[
+        1:
+    ]:
+        value = parse(message.value)
+        last |= {int(one["id"]): one["label"] for one in (value if isinstance(value, list) else [value])}
+    both.assert_learned(relabeled(events, last))
+    assert both.status()["dead_letters"] == 0
+
+
+def test_a_repeat_changes_nothing_even_if_the_id_is_scored_again(embedded):
+    begin(embedded)
+    events = score(embedded, texts(2))
+    teach(embedded, [{"id": 0, "label": "a"}, {"id": 1, "label": "a"}])
+    score(embedded, texts(2, 1))
+    changes = embedded.backend.journal.summary().changes
+    teach(embedded, [{"id": 0, "label": "a"}])
+    assert embedded.backend.journal.summary().changes == changes
+    instant()
+    teach(embedded, [{"id": 1, "label": "b"}])
+    embedded.assert_learned(relabeled(events, {0: "a", 1: "b"}))
+
+
+def test_a_label_waits_for_its_event_while_its_partition_goes_on(both):
+    begin(both, grace="5m")
+    after = texts(20, 1)
+    both.send("labeled", [[{"id": 0, "label": "a"}, {"id": 1, "label": "b"}], *after], partition=0)
+    trainer = both.worker(Trainer)
+    wait_for(lambda: trainer.step() or not both.status()["lag"])
+    trainer.close()
+    both.drain(Merger)
+    both.assert_learned([SEED, *after])
+    model(both, "snapshot", "while-waiting")
+
+    events = score(both, texts(2))
+    catch_up(both)
+    both.assert_learned(relabeled(events, {0: "a", 1: "b"}) + after)
+    change(both, "restore", "while-waiting")
+    both.assert_learned(relabeled(events, {0: "a", 1: "b"}) + after)
+    assert not both.backend.journal.store.table(HELD)
+
+
+def test_what_cannot_count_is_dead_lettered_once_and_leaves_the_earlier_label(embedded, monkeypatch):
+    monkeypatch.setattr(late_labels, "_MOST_HELD", 1)
+    begin(embedded, labels={"allowed": ["seed", "a"]})
+    events = score(embedded, texts(1))
+    listed = [{"id": 0, "label": "a"}, {"id": "nobody", "label": "a"}, {"id": 0, "label": "typo"}]
+    teach(embedded, [json.dumps(listed).encode(), {"id": 0, "renamed": "a"}], partition=0)
+    embedded.assert_learned(relabeled(events, {0: "a"}))
+    assert embedded.status()["dead_letters"] == 3
+    for reason, part in zip(
+        sorted(reasons(embedded)), ["no label", '"nobody"', "labels.allowed"], strict=True
+    ):
+        assert part in reason
+    (held,) = [letter for letter in embedded.messages("dead_letters") if b"nobody" in letter.value]
+    assert (json.loads(held.value), dict(held.headers)[PREFIX + "index"]) == (listed[1], b"1")
+
+
+def test_only_the_fields_are_remembered_and_they_expire(both):
+    begin(both, window="1s")
+    both.send("events", [{"id": "t1", "text": "kept", "card": "secret"}, {"text": "anonymous"}])
+    both.drain(Scorer)
+    scored_s, stored = time.time(), repr(ledger(both))
+    assert "kept" in stored and "secret" not in stored and "anonymous" not in stored
+    wait_for(lambda: time.time() > scored_s + 1)
+    teach(both, [{"id": "t1", "label": "a"}])
+    assert "feedback.window (1s)" in reasons(both)[0]
+    merger = both.worker(Merger)
+    wait_for(lambda: merger.step() or not ledger(both))
+    both.assert_learned([SEED])
+
+
+def test_with_a_half_life_the_events_own_time_and_weight_count(embedded):
+    embedded.configure(feedback={"window": "1h"}, model={"half_life": "10s", "time": "t", "weight": "w"})
+    seed = teach(embedded, [SEED | {"t": 1000}])
+    events = score(
+        embedded, [{"text": "x y", "t": 990, "w": 3}, {"text": "y z", "t": "1970-01-01T00:16:20Z"}]
+    )
+    teach(embedded, [{"id": 0, "label": "a"}, {"id": 1, "label": "a", "w": 5}], partition=0)
+    teach(embedded, [{"id": 0, "label": "b"}, {"id": 1, "label": "a", "w": 2}], partition=0)
+    embedded.assert_learned([*seed, events[0] | {"label": "b"}, events[1] | {"label": "a", "w": 2}])
+
+
+def test_without_a_time_key_a_correction_unlearns_at_the_events_timestamp(embedded):
+    begin(embedded, model={"half_life": "1m"})
+    score(embedded, texts(1))
+    teach(embedded, [{"id": 0, "label": "a"}], partition=0)
+    teach(embedded, [{"id": 0, "label": "b"}], partition=0)
+    (seed, *_), (event,) = (
+        sorted(embedded.messages("labeled"), key=lambda m: m.timestamp_ms),
+        embedded.messages("events"),
+    )
+    gap_s = (event.timestamp_ms - seed.timestamp_ms) / 1000
+    assert embedded.status()["classes"] == pytest.approx({"b": 1, "seed": 0.5 ** (gap_s / 60)})
+
+
+def test_restore_and_reset_know_which_label_the_model_holds(both):
+    begin(both)
+    events = score(both, texts(4))
+    teach(both, [{"id": 0, "label": "a"}, {"id": 1, "label": "a"}])
+    model(both, "snapshot", "good")
+    since_s = instant()
+    teach(both, [{"id": i, "label": "poison"} for i in range(3)])
+    until_s = instant()
+    teach(both, [{"id": 1, "label": "b"}, {"id": 3, "label": "b"}])
+    said = change(both, "restore", "good", "--skip-since", since_s, "--skip-until", until_s)
+    assert "feedback ledger" in said
+    both.assert_learned(relabeled(events, {0: "a", 1: "b", 3: "b"}))
+    change(both, "restore", "good", "--no-replay")
+    teach(both, [{"id": 1, "label": "c"}, {"id": 3, "label": None}])
+    both.assert_learned(relabeled(events, {0: "a", 1: "c"}))
+    change(both, "reset", "--forget-skips")
+    both.assert_learned(relabeled(events, {0: "poison", 1: "c", 2: "poison"}))
+
+
+def test_rows_can_be_checked_before_they_are_sent(embedded):
+    begin(embedded)
+    score(embedded, texts(1))
+    rows = [{"id": 0, "label": "a"}, {"id": 0, "label": None}, SEED, {"id": 9, "label": "a"}, {"id": 0}]
+    config = embedded.config
+    refused = feedback.refusals(config, embedded.backend.journal, Encoder(config.settings), Registry(9), rows)
+    assert refused.keys() == {3, 4}

@@ -1,0 +1,56 @@
+"""Batches made of some of the messages that were read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.broker.protocol import Batch, Headers, Message, Offsets
+from streamnb.store.header import Skip
+
+
+@dataclass(frozen=True)
+class Messages:
+    messages: Sequence[Message]
+    next_offsets: Offsets
+
+    @property
+    def values(self) -> list[bytes | None]:
+        return [message.value for message in self.messages]
+
+    def partitions(self) -> NDArray[np.int64]:
+        return np.array([message.partition for message in self.messages], np.int64)
+
+    def offsets(self) -> NDArray[np.int64]:
+        return np.array([message.offset for message in self.messages], np.int64)
+
+    def timestamps_ms(self) -> NDArray[np.int64]:
+        return np.array([message.timestamp_ms for message in self.messages], np.int64)
+
+    def keys(self) -> list[bytes | None]:
+        return [message.key for message in self.messages]
+
+    def headers(self) -> list[Headers | None]:
+        return [message.headers for message in self.messages]
+
+    def message(self, index: int) -> Message:
+        return self.messages[index]
+
+
+def without_skipped(batch: Batch, skips: Sequence[Skip]) -> Batch:
+    """Less the stretches that a restore left out."""
+    if not (skips and batch.values):
+        return batch
+    times_ms, skipped = batch.timestamps_ms(), np.zeros(len(batch.values), bool)
+    for skip in skips:
+        if not (within := times_ms <= skip.until_ms).any():
+            continue
+        if skip.since_ms is None:
+            within &= batch.offsets() >= [skip.from_offsets.get(p, 0) for p in batch.partitions().tolist()]
+        else:
+            within &= times_ms >= skip.since_ms
+        skipped |= within
+    if not skipped.any():
+        return batch
+    return Messages(list(map(batch.message, np.flatnonzero(~skipped).tolist())), batch.next_offsets)
