@@ -1,32 +1,40 @@
 """A model in this process, on the code that the workers run."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Self, overload
+import copy
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
+from typing import Any, Self, TypeVar, overload
 
 import numpy as np
 
+from . import export, frames
 from .bayes import tuning
 from .bayes.arrays import Floats
+from .bayes.delta import Delta
 from .bayes.model import Model
 from .bayes.rows import Rows
 from .config.model import Settings
 from .config.section import build
-from .errors import ConfigError, EventError
-from .explanation import explain
+from .errors import ConfigError, NoModelError
+from .explanation import Explanation, explain
 from .features.encoder import Encoder
 from .features.events import Events
 from .features.registry import Registry
-from .features.values import Refused, quoted
+from .frames import Frame
+from .given import Event, Given, Many
 from .theta import Theta
 
-Event = Mapping[str, Any]
+T = TypeVar("T")
 
 
 class Classifier:
     """Learns from labeled dicts and predicts for others. Classes and features may appear at any time.
 
     `fields` and the other keywords are the `[model]` table of a configuration; `labels` and `limits` are
-    the tables of those names. Each method takes one event or many, and answers in kind.
+    the tables of those names. Each method takes one event, an iterable of them or a pandas DataFrame, and
+    answers in kind. Threads may share a classifier.
 
     >>> model = Classifier({"text": {"type": "text", "family": "multinomial"}})
     >>> _ = model.learn([{"label": "spam", "text": "free prize"}, {"label": "ham", "text": "free lunch"}])
@@ -45,109 +53,177 @@ class Classifier:
         **model: Any,
     ) -> None:
         tables = {"model": {"fields": fields or {}, **model}, "labels": labels, "limits": limits}
-        self._model = Model(build(Settings, tables))
-        self._encoder = Encoder(self._model.settings, seed=0)
+        self._hold(Model(build(Settings, tables)))
 
-    def learn(self, events: Event | Iterable[Event]) -> Self:
-        """If any event is refused, raises EventError and learns none of them."""
-        batch = _batch(events)
-        labeled = self._encoder.labeled(batch, self._registry())
-        _raise_first(labeled.refused, events)
-        if len(labeled.targets.rows):
-            self._model.merge(self._encoder.fold(labeled, batch))
-            self._model.prune()
+    def _hold(self, model: Model) -> None:
+        self._model, self._tuned = model, False
+        self._encoder = Encoder(model.settings, seed=model.state.changes)
+        # Folding takes only the first lock, so predictions go on while a long iterable is being learned.
+        self._learning, self._reading = threading.RLock(), threading.RLock()
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a file from `save` or `streamnb model export`. It holds only data, so loading runs no code."""
+        loaded = cls.__new__(cls)
+        loaded._hold(export.read(path))
+        return loaded
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file for `load` or `streamnb model import`. It appears whole or not at all."""
+        with self._reading:
+            export.write(self.model, path)
+
+    def learn(self, events: Event | Many) -> Self:
+        """If any event is refused, raises EventError and learns none of them.
+
+        A long iterable is folded a batch at a time into sums of its own, so its events are not all in memory.
+        """
+        given = Given(events)
+        with self._learning:
+            settings, encoder = self._model.settings, copy.copy(self._encoder)
+            registry = Registry(settings.limits.classes, self._model.sizes, self._model.state.labels)
+            latest: list[Delta] = []
+            earlier: Model | None = None
+            for batch in given.batches():
+                labeled = encoder.labeled(batch.events, registry)
+                given.raise_first(labeled.refused, batch.first)
+                if len(labeled.targets.rows):
+                    if latest:
+                        earlier = earlier or Model(Settings(settings.model))
+                        earlier.merge(latest.pop())
+                        earlier.prune()
+                    latest.append(encoder.fold(labeled, batch.events))
+            self._add(chain(earlier.state.pieces() if earlier else (), latest))
+            self._encoder = encoder
         return self
 
     def merge(self, other: "Classifier") -> Self:
         """Add all that another classifier has learned, as if this one had seen its events too."""
-        own, theirs = (one._model.settings.model.fold_settings() for one in (self, other))
-        shared = self._model.sizes.keys() & other._model.sizes.keys()
-        own |= {f"the size of {name}": self._model.sizes[name] for name in shared}
-        theirs |= {f"the size of {name}": other._model.sizes[name] for name in shared}
-        if differing := sorted(key for key in own.keys() | theirs.keys() if own.get(key) != theirs.get(key)):
-            raise ConfigError(f"the two classifiers count differently: {', '.join(differing)}")
-        for piece in list(other._model.state.pieces()):
-            self._model.merge(piece)
-        self._model.prune()
+        with other._reading:
+            pieces, sizes = list(other._model.state.pieces()), other._model.sizes
+        with self._learning:
+            own, theirs = (one._model.settings.model.fold_settings() for one in (self, other))
+            for name in self._model.sizes.keys() & sizes.keys():
+                own[f"the size of {name}"], theirs[f"the size of {name}"] = (
+                    self._model.sizes[name],
+                    sizes[name],
+                )
+            if differing := sorted(
+                key for key in own.keys() | theirs.keys() if own.get(key) != theirs.get(key)
+            ):
+                raise ConfigError(f"the two classifiers count differently: {', '.join(differing)}")
+            self._add(pieces)
         return self
 
     @overload
     def predict(self, events: Event) -> str | None: ...
     @overload
+    def predict(self, events: Frame) -> Any: ...
+    @overload
     def predict(self, events: Iterable[Event]) -> list[str | None]: ...
-    def predict(self, events: Event | Iterable[Event]) -> Any:
+    def predict(self, events: Event | Many) -> Any:
         """The most probable label, or None for an event with none of the model's fields."""
-        rows = self._rows(_batch(events), events)
-        best = np.where(rows.has_any_field(), self.model.predict(rows).best, -1)
-        return _in_kind(np.array([*self.classes, None], object)[best].tolist(), events)
+
+        def best(model: Model, _: Events, rows: Rows) -> list[str | None]:
+            labels, places = model.view.labels, model.terms.order[model.predict(rows).best].tolist()
+            answered = rows.has_any_field().tolist()
+            return [labels[place] if known else None for place, known in zip(places, answered, strict=True)]
+
+        given = Given(events)
+        labels = list(chain.from_iterable(self._each_batch(given, best)))
+        if given.frame is not None:
+            return frames.series(labels, given.frame, self._model.settings.model.label)
+        return given.in_kind(labels)
 
     @overload
     def probabilities(self, events: Event) -> dict[str, float]: ...
     @overload
+    def probabilities(self, events: Frame) -> Any: ...
+    @overload
     def probabilities(self, events: Iterable[Event]) -> list[dict[str, float]]: ...
-    def probabilities(self, events: Event | Iterable[Event]) -> Any:
-        return self._by_class(
-            np.exp(self.model.log_probabilities(self._rows(_batch(events), events))), events
-        )
+    def probabilities(self, events: Event | Many) -> Any:
+        return self._by_class(Given(events), lambda model, _, rows: np.exp(model.log_probabilities(rows)))
 
-    def explain(self, events: Event | Iterable[Event]) -> Any:
-        """An Explanation: what every feature counts for the most probable label against the runner-up."""
-        batch = _batch(events)
-        return _in_kind(explain(self.model, batch, self._rows(batch, events), shown=None), events)
+    @overload
+    def explain(self, events: Event) -> Explanation: ...
+    @overload
+    def explain(self, events: Many) -> list[Explanation]: ...
+    def explain(self, events: Event | Many) -> Any:
+        """What every feature counts for the most probable label against the runner-up."""
+        given = Given(events)
+        parts = self._each_batch(given, lambda model, batch, rows: explain(model, batch, rows, shown=None))
+        return given.in_kind(list(chain.from_iterable(parts)))
 
-    def joint_log_likelihood(self, events: Event | Iterable[Event]) -> Any:
+    def joint_log_likelihood(self, events: Event | Many) -> Any:
         """Each class's score before normalising: the log prior plus each field's log likelihood."""
-        return self._by_class(self.model.joint_log_likelihood(self._rows(_batch(events), events)), events)
+        return self._by_class(Given(events), lambda model, _, rows: model.joint_log_likelihood(rows))
 
     @property
     def model(self) -> Model:
         """Tuned when it is read, so that a run of `learn` calls pays for that once."""
-        tuning.tune(self._model)
-        return self._model
+        with self._reading:
+            if not self._tuned:
+                tuning.tune(self._model)
+                self._tuned = True
+            return self._model
 
     @property
     def classes(self) -> list[str]:
         """Sorted. The rows of `pi` and `theta` are in this order."""
-        return self._model.classes
+        with self._reading:
+            return self._model.classes
 
     @property
     def pi(self) -> Floats:
         """The log prior of each class."""
-        return self.model.pi
+        with self._reading:
+            return self.model.pi
 
     @property
     def theta(self) -> dict[str, Theta]:
         return {name: Theta(self.model, name) for name in self.model.settings.model.fields}
 
-    def _registry(self) -> Registry:
-        return Registry(self._model.settings.limits.classes, self._model.sizes, self._model.state.labels)
+    def __repr__(self) -> str:
+        fields = ", ".join(
+            f"{name}: {field.family}" for name, field in self._model.settings.model.fields.items()
+        )
+        with self._reading:
+            counts = f"examples: {self._model.state.examples:,}, classes: {len(self.classes):,}"
+            return f"<Classifier of {fields}; {counts}, features: {self._model.view.features:,}>"
 
-    def _rows(self, batch: Events, events: object) -> Rows:
-        rows, refused = self._encoder.rows(batch, self.model.sizes)
-        _raise_first(refused, events)
-        return rows
+    def __getstate__(self) -> bytes:
+        """Pickles and copies go through the exported format, which later releases read."""
+        with self._reading:
+            return export.dumps(self.model)
 
-    def _by_class(self, table: Floats, events: object) -> Any:
-        classes = self.classes
-        return _in_kind([dict(zip(classes, row, strict=True)) for row in table.tolist()], events)
+    def __setstate__(self, exported: bytes) -> None:
+        self._hold(export.loads(exported))
 
+    def _add(self, deltas: Iterable[Delta]) -> None:
+        with self._reading:
+            self._tuned = False
+            for delta in deltas:
+                self._model.merge(delta)
+            self._model.prune()
 
-def _batch(events: Event | Iterable[Event]) -> Events:
-    items = [events] if isinstance(events, Mapping | str) else list(events)
-    if not all(issubclass(kind, Mapping) for kind in set(map(type, items))):
-        odd = next(item for item in items if not isinstance(item, Mapping))
-        raise EventError(f'an event is a dict such as {{"text": "hello"}}, not {quoted(odd)}')
-    return Events.of(items)
+    def _each_batch(self, given: Given, answer: Callable[[Model, Events, Rows], T]) -> list[T]:
+        answers = []
+        for batch in given.batches():
+            with self._reading:
+                model = self.model
+                if not len(model.terms.order):
+                    raise NoModelError("the classifier has learned nothing yet. Call `learn` first.")
+                rows, refused = self._encoder.rows(batch.events, model.sizes)
+                given.raise_first(refused, batch.first)
+                answers.append(answer(model, batch.events, rows))
+        return answers
 
-
-def _in_kind(answers: list[Any], events: object) -> Any:
-    return answers[0] if isinstance(events, Mapping) else answers
-
-
-def _raise_first(refused: Refused, events: object) -> None:
-    if refused:
-        row = min(refused)
-        others = f" ({len(refused) - 1:,} more were refused)" if len(refused) > 1 else ""
-        raise EventError(
-            refused[row] if isinstance(events, Mapping) else f"event {row}: {refused[row]}{others}"
+    def _by_class(self, given: Given, table: Callable[[Model, Events, Rows], Floats]) -> Any:
+        if given.frame is not None:
+            # All of a frame's rows have the same columns, so nothing may be learned in between.
+            with self._reading:
+                return frames.table(np.concatenate(self._each_batch(given, table)), given.frame, self.classes)
+        parts = self._each_batch(given, lambda model, batch, rows: (model.classes, table(model, batch, rows)))
+        return given.in_kind(
+            [dict(zip(classes, row, strict=True)) for classes, part in parts for row in part.tolist()]
         )
