@@ -1,0 +1,121 @@
+"""The estimator for features that are category numbers."""
+
+from typing import Any
+
+import numpy as np
+
+from ..bayes.arrays import Floats, Ints, Keys, runs, starts_of
+from ..bayes.delta import Delta
+from ..bayes.rows import ALL_ONES, BINNED_GROUPS, Rows
+from ..config.model import Field
+from ..errors import ConfigError, EventError
+from ..features.values import quoted
+from . import inputs
+from .base import lazy
+from .discrete import TRACE, DiscreteNB
+from .inputs import FIELD, Matrix
+from .learned import UNLISTED
+
+# Every category up to a feature's highest takes room, seen or not.
+MAX_CATEGORIES = 1 << 24
+_SHIFT = np.uint64(BINNED_GROUPS.bit_length())
+
+
+class CategoricalNB(DiscreteNB):
+    """For categories numbered from 0. One beyond `n_categories_` is skipped when predicting."""
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 1.0,
+        force_alpha: bool = True,
+        fit_prior: bool = True,
+        class_prior: Any = None,
+        min_categories: Any = None,
+    ) -> None:
+        self.alpha, self.force_alpha = alpha, force_alpha
+        self.fit_prior, self.class_prior = fit_prior, class_prior
+        self.min_categories = min_categories
+
+    @lazy
+    def n_categories_(self) -> Ints:
+        features, categories = _parts(self._learned.cells()[0])
+        counts = self._fewest.copy()
+        np.maximum.at(counts, features, categories + 1)
+        return counts
+
+    @lazy
+    def category_count_(self) -> list[Floats]:
+        keys, classes, sums = self._learned.cells()
+        features, categories = _parts(keys)
+        starts = starts_of(self.n_categories_)
+        counts = np.zeros((len(self.classes_), starts[-1]))
+        counts[classes, starts[features] + categories] = sums
+        return self._by_feature(counts)
+
+    @lazy
+    def feature_log_prob_(self) -> list[Floats]:
+        return self._by_feature(self._model.feature_scores(FIELD, self._all_keys(), ALL_ONES).T)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = True
+        return tags
+
+    def _field(self) -> Field:
+        # A binned list is a categorical distribution in each dimension, and here a category is its own bin.
+        return Field("number", "binned", size=self.n_features_in_)
+
+    def _settle(self, classes: int) -> None:
+        super()._settle(classes)
+        fewest, size = (
+            np.asarray(1 if self.min_categories is None else self.min_categories),
+            self.n_features_in_,
+        )
+        if (
+            fewest.dtype.kind not in "iu"
+            or fewest.shape not in ((), (1,), (size,))
+            or not 1 <= fewest.min() <= fewest.mean() <= MAX_CATEGORIES / size
+        ):
+            raise ConfigError(
+                f"min_categories is {quoted(fewest.tolist())}, but must be a whole number from 1 to "
+                f"{MAX_CATEGORIES // size:,}, or one for each of the {size:,} features"
+            )
+        self._fewest: Ints = np.broadcast_to(fewest, size).astype(np.int64)
+
+    def _check_values(self, X: Matrix, learning: bool) -> None:
+        super()._check_values(X, learning)
+        if learning and (total := float(X.max(axis=0).sum(dtype=np.float64)) + X.shape[1]) > MAX_CATEGORIES:
+            raise EventError(
+                f"X's category numbers span {total:,.0f} categories in all, and the most is {MAX_CATEGORIES:,}. "
+                "Number each feature's categories from 0, as OrdinalEncoder does."
+            )
+
+    def _rows(self, X: Matrix) -> Rows:
+        count, size = X.shape
+        categories = np.minimum(inputs.dense(X, np.float64), MAX_CATEGORIES).astype(np.int64)
+        keys = _keys(np.arange(size), categories).ravel()
+        return inputs.rows_of(np.arange(count + 1) * size, keys, ALL_ONES, size)
+
+    def _pseudo_counts(self) -> list[Delta]:
+        # The core smooths over the categories that any class has.
+        return [*super()._pseudo_counts(), self._for_each([UNLISTED], self._all_keys(), TRACE)]
+
+    def _trace_keys(self) -> Keys:
+        return np.arange(self.n_features_in_, dtype=np.uint64)
+
+    def _all_keys(self) -> Keys:
+        counts = self.n_categories_
+        return _keys(np.repeat(np.arange(len(counts)), counts), runs(np.zeros_like(counts), counts))
+
+    def _by_feature(self, table: Floats) -> list[Floats]:
+        return np.split(table, starts_of(self.n_categories_)[1:-1], axis=1)
+
+
+def _keys(features: Ints, categories: Ints) -> Keys:
+    keys: Keys = categories.view(np.uint64) << _SHIFT | features.view(np.uint64)
+    return keys
+
+
+def _parts(keys: Keys) -> tuple[Ints, Ints]:
+    return (keys & np.uint64(BINNED_GROUPS)).view(np.int64), (keys >> _SHIFT).view(np.int64)

@@ -1,0 +1,248 @@
+"""The estimators whose score is linear in X."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+
+from ..bayes.arrays import Floats, starts_of
+from ..bayes.delta import CellDelta, Delta
+from ..bayes.rows import ALL_ONES, Rows, Targets
+from ..config.model import Field
+from ..errors import ConfigError, EventError
+from ..features.values import quoted
+from . import inputs
+from .base import lazy
+from .discrete import DiscreteNB
+from .inputs import FIELD, Matrix
+from .learned import UNLISTED
+
+# A matrix of classes by features this small is worth building for a batch of any size.
+_SMALL_MATRIX = 1 << 16
+
+
+class CountsNB(DiscreteNB):
+    _family: str
+
+    @lazy
+    def feature_count_(self) -> Floats:
+        keys, classes, sums = self._learned.cells()
+        counts = np.zeros((len(self.classes_), self.n_features_in_))
+        counts[classes, keys] = sums
+        return counts
+
+    @lazy
+    def feature_log_prob_(self) -> Floats:
+        return self._slopes().T
+
+    def _field(self) -> Field:
+        return Field("counts", self._family, size=self.n_features_in_)
+
+    def _check_values(self, X: Matrix, learning: bool) -> None:
+        inputs.check_values(X, type(self).__name__, self._signed or not learning)
+
+    def _checked_alpha(self) -> float | Floats:
+        if np.ndim(self.alpha) == 0:
+            return super()._checked_alpha()
+        alpha: Floats = np.array(self.alpha, np.float64)
+        if alpha.shape != (self.n_features_in_,):
+            raise ConfigError(f"alpha has shape {alpha.shape}, but X has {self.n_features_in_:,} features")
+        for bound in alpha.min(), alpha.max():
+            inputs.at_least_zero("an item of alpha", float(bound))
+        return alpha
+
+    def _pseudo_counts(self) -> list[Delta]:
+        deltas = super()._pseudo_counts()
+        if (extra := np.ravel(self._alpha - self._alpha.min())).any():
+            # A class's complement is all the others, so there one more class smooths them all.
+            names = [UNLISTED] if self._family == "complement" else self._learned.names(self.classes_)
+            deltas.append(self._for_each(names, np.arange(len(extra), dtype=np.uint64), extra))
+        return deltas
+
+    def _amounts(self, X: Matrix) -> Matrix:
+        return X
+
+    def _rows(self, X: Matrix) -> Rows:
+        X = self._amounts(X)
+        X = X if issparse(X) else csr_array(inputs.dense(X, np.float64))
+        starts, keys = inputs.flat(X.indptr, np.int64), inputs.flat(X.indices, np.uint64)
+        return inputs.rows_of(starts, keys, inputs.flat(X.data, np.float64), X.shape[1])
+
+    def _fold(self, X: Matrix, targets: Targets) -> Iterator[Delta]:
+        """Where rows share many features, one matrix product adds them up faster than the core's hashing."""
+        if issparse(X) and X.nnz < max(X.shape[1], _SMALL_MATRIX):
+            yield self._fold_rows(X, targets, slice(None))
+            return
+        count = len(targets.labels)
+        if issparse(X):
+            sums = _members(targets, slice(None)) @ self._amounts(X)
+            classes, keys, amounts = (
+                np.repeat(np.arange(count), np.diff(sums.indptr)),
+                sums.indices,
+                sums.data,
+            )
+        else:
+            sums = np.zeros((count, X.shape[1]))
+            for span, piece in inputs.pieces(X, max(X.shape[1] // count, 1)):
+                sums += _members(targets, span) @ inputs.dense(self._amounts(piece), np.float64)
+            classes, keys = sums.nonzero()
+            amounts = sums[classes, keys]
+        weights = np.zeros((2, count))
+        weights[0] = np.bincount(targets.classes, targets.weights, count)
+        cells = CellDelta(
+            X.shape[1],
+            weights,
+            keys.astype(np.uint64),
+            classes.astype(np.uint16),
+            inputs.flat(amounts, np.float64),
+        )
+        rows = int(np.count_nonzero(targets.weights))
+        yield Delta(targets.labels, weights, {FIELD: cells}, rows, rows)
+
+    def _log_likelihoods(self, X: Matrix, joint: bool) -> Iterator[Floats]:
+        """A batch that is large beside the model is multiplied by each feature's scores, which the core gives."""
+        classes = len(self.classes_)
+        by_matrix = classes * X.shape[1] <= max(X.size, _SMALL_MATRIX)
+        for _, piece in inputs.pieces(X, classes if issparse(X) else max(X.shape[1], classes)):
+            if by_matrix:
+                empty_row = self._learned.derived("intercept", lambda: self._score_of(0))
+                yield self._amounts(piece) @ self._slopes() + empty_row
+            else:
+                yield self._score_rows(self._rows(piece), joint)
+
+    def _slopes(self) -> Floats:
+        """Shape (features, classes)."""
+        keys = self.n_features_in_
+        return self._learned.derived(
+            "slopes",
+            lambda: np.ascontiguousarray(
+                self._model.feature_scores(FIELD, np.arange(keys, dtype=np.uint64), ALL_ONES)
+            ),
+        )
+
+    def _score_of(self, ones: int) -> Floats:
+        """Of a row that begins with this many ones."""
+        row = inputs.rows_of(
+            np.array([0, ones]), np.arange(ones, dtype=np.uint64), ALL_ONES, self.n_features_in_
+        )
+        scores: Floats = self._score_rows(row, joint=True)[0]
+        return scores
+
+
+def _members(targets: Targets, span: slice) -> Matrix:
+    """Shape (classes, rows): each row's weight, in its class."""
+    classes, count = targets.classes[span], len(targets.labels)
+    rows = np.argsort(classes.astype(np.uint16), kind="stable")
+    starts = starts_of(np.bincount(classes, minlength=count))
+    # SciPy widens the other matrix's indices to match these.
+    index = np.int32 if len(rows) < 2**31 else np.int64
+    return csr_array(
+        (targets.weights[span][rows], rows.astype(index), starts.astype(index)), (count, len(rows))
+    )
+
+
+class MultinomialNB(CountsNB):
+    """For counts, such as those of words. `alpha` is one number, or one for each feature."""
+
+    _family = "multinomial"
+
+    def __init__(
+        self, *, alpha: Any = 1.0, force_alpha: bool = True, fit_prior: bool = True, class_prior: Any = None
+    ) -> None:
+        self.alpha, self.force_alpha = alpha, force_alpha
+        self.fit_prior, self.class_prior = fit_prior, class_prior
+
+
+class ComplementNB(CountsNB):
+    """For counts in classes of very unequal size. The prior plays no part, unless there is only one class."""
+
+    _family = "complement"
+
+    def __init__(
+        self,
+        *,
+        alpha: Any = 1.0,
+        force_alpha: bool = True,
+        fit_prior: bool = True,
+        class_prior: Any = None,
+        norm: bool = False,
+    ) -> None:
+        self.alpha, self.force_alpha = alpha, force_alpha
+        self.fit_prior, self.class_prior = fit_prior, class_prior
+        self.norm = norm
+
+    @lazy
+    def feature_all_(self) -> Floats:
+        keys, _, sums = self._learned.cells()
+        return np.bincount(keys.astype(np.int64), sums, self.n_features_in_).astype(np.float64)
+
+    @lazy
+    def feature_log_prob_(self) -> Floats:
+        return (self._slopes() / self._norms() if self._normed else self._slopes()).T
+
+    def _settle(self, classes: int) -> None:
+        super()._settle(classes)
+        self._normed = inputs.flag("norm", self.norm)
+
+    def _log_prior(self) -> Floats:
+        return super()._log_prior() if len(self.classes_) == 1 else np.zeros(len(self.classes_))
+
+    def _norms(self) -> Floats:
+        """Each class's weights, added up. A lone feature weighs nothing, and stays so."""
+        size = self.n_features_in_
+        return self._learned.derived("norms", lambda: self._score_of(size) if size > 1 else np.ones(1))
+
+    def _log_likelihoods(self, X: Matrix, joint: bool) -> Iterator[Floats]:
+        for scores in super()._log_likelihoods(X, joint or self._normed):
+            yield scores / self._norms() if self._normed else scores
+
+
+class BernoulliNB(CountsNB):
+    """For features that are present or absent. A value above `binarize` is present."""
+
+    _family = "bernoulli"
+    _signed = True
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 1.0,
+        force_alpha: bool = True,
+        binarize: float | None = 0.0,
+        fit_prior: bool = True,
+        class_prior: Any = None,
+    ) -> None:
+        self.alpha, self.force_alpha = alpha, force_alpha
+        self.fit_prior, self.class_prior = fit_prior, class_prior
+        self.binarize = binarize
+
+    @lazy
+    def feature_log_prob_(self) -> Floats:
+        # A Bernoulli feature scores its log odds.
+        return -np.logaddexp(0, -self._slopes().T)
+
+    def _checked_alpha(self) -> float:
+        return inputs.at_least_zero("alpha", self.alpha)
+
+    def _counting(self) -> dict[str, Any]:
+        return super()._counting() | {"binarize": self.binarize}
+
+    def _check_values(self, X: Matrix, learning: bool) -> None:
+        super()._check_values(X, learning)
+        if self.binarize is not None:
+            inputs.at_least_zero("binarize", self.binarize)
+        elif (values := X.data if issparse(X) else X).size and not 0 <= values.min() <= values.max() <= 1:
+            odd = values[(values < 0) | (values > 1)][0].item()
+            raise EventError(f"X has {quoted(odd)}, but with binarize=None a value must be from 0 to 1")
+
+    def _amounts(self, X: Matrix) -> Matrix:
+        return X if self.binarize is None else (_summed(X) > self.binarize).astype(np.float64)
+
+
+def _summed(X: Matrix) -> Matrix:
+    """A sparse matrix may hold one cell in several entries, and SciPy would tidy the caller's own."""
+    if issparse(X) and not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
