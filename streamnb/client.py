@@ -1,0 +1,252 @@
+"""A program's way to a running pipeline: it sends events, and predicts from the live model in this process."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any, Literal, Self, overload
+
+import msgspec
+
+from . import publishing
+from .answers import Prediction, answer
+from .backend import Backend
+from .config.load import load
+from .config.model import ModelConfig
+from .config.section import build
+from .config.service import ScorerConfig
+from .errors import ConfigError, NoModelError, UnavailableError
+from .features.encoder import Encoder
+from .given import Event, Given, Many
+from .outgoing import Outgoing, as_stored
+from .replica import Replica
+from .status import status
+from .store.protocol import sequence
+
+log = logging.getLogger(__name__)
+
+Top = int | Literal["all"] | None
+Threshold = float | dict[str, float] | None
+
+_EVENTS_PER_MESSAGE = 1000
+_LIST_HEADER_BYTES = 5
+_QUIET_S = 8
+
+
+class Client:
+    """Configured like the commands: keywords beat environment variables, which beat the file.
+
+    `settings` sets any other key by its dotted name. If the configuration names no fields, the stored
+    model's are used. Nothing connects until it is needed, and threads may share a client.
+    """
+
+    def __init__(
+        self,
+        config: str | os.PathLike[str] | None = None,
+        *,
+        model: str | None = None,
+        kafka: str | None = None,
+        redis: str | None = None,
+        home: str | os.PathLike[str] | None = None,
+        settings: Mapping[str, Any] = {},
+    ) -> None:
+        named = {
+            "model.name": model,
+            "kafka.servers": kafka,
+            "redis.url": redis,
+            "home": home and os.fspath(home),
+        }
+        flags = {**settings, **{key: value for key, value in named.items() if value is not None}}
+        loaded = load(None if config is None else os.fspath(config), flags)
+        self.config = msgspec.structs.replace(loaded, home=os.path.abspath(loaded.home))
+        self._names_fields = self.config.model.fields != ModelConfig().fields
+        self._encoder = Encoder(self.config.settings)
+        self._closed = False
+        self._start()
+
+    def _start(self) -> None:
+        self._pid, self._used = os.getpid(), False
+        self._backend = Backend(self.config)
+        self._replica: Replica | None = None
+        self._outgoing = Outgoing()
+        self._topics: set[str] = set()
+        self._opening, self._sending = threading.RLock(), threading.RLock()
+
+    def learn(self, events: Event | Many) -> int:
+        """Send labeled events, and return how many once the broker has them.
+
+        If any is refused, raises EventError and sends none. After UnavailableError some may have arrived.
+        """
+        return self._send(Given(events), labeled=True)
+
+    def send(self, events: Event | Many) -> int:
+        """Send unlabeled events for the scorers, which answer on the predictions topic. Otherwise as `learn`."""
+        return self._send(Given(events), labeled=False)
+
+    def wait(self, patience_s: float = 30) -> None:
+        """Return once `predict` reflects all that is on the labeled topic now.
+
+        Raises UnavailableError when the workers have made no progress for `patience_s`.
+        """
+        backend = self._connected()
+        last, moved_s, warned = None, time.monotonic(), False
+        for left in publishing.until_learned(backend, tuned=True):
+            if left != last:
+                last, moved_s = left, time.monotonic()
+            elif time.monotonic() - moved_s > patience_s:
+                raise UnavailableError(self._stall(left, patience_s))
+            elif time.monotonic() - moved_s > _QUIET_S and not warned:
+                log.warning("still waiting: %s", self._stall(left, _QUIET_S))
+                warned = True
+        self._await_replica(backend, patience_s)
+
+    @overload
+    def predict(
+        self, events: Event, *, top: Top = None, threshold: Threshold = None, explain: bool | None = None
+    ) -> Prediction: ...
+    @overload
+    def predict(
+        self, events: Many, *, top: Top = None, threshold: Threshold = None, explain: bool | None = None
+    ) -> list[Prediction]: ...
+    def predict(
+        self,
+        events: Event | Many,
+        *,
+        top: Top = None,
+        threshold: Threshold = None,
+        explain: bool | None = None,
+    ) -> Any:
+        """Answer as a scorer would, without a trip to any server. The options default to the `[scorer]` table."""
+        options = self.config.scorer
+        changes = {"top": top, "threshold": threshold, "explain": explain}
+        if changes := {key: value for key, value in changes.items() if value is not None}:
+            options = build(ScorerConfig, msgspec.structs.asdict(options) | changes)
+        given, replica = Given(events), self._following()
+        if not replica.ready:
+            raise NoModelError(
+                f'model "{self.config.model.name}" on {self._backend.describe()} has learned nothing yet. '
+                "Send it labeled events with `learn`, while `streamnb run` is running, and `wait`."
+            )
+        predictions: list[Prediction] = []
+        for batch in given.batches():
+            with replica.reading() as version:
+                encoder = self._encoder_for(version.model.settings.model)
+                ids = batch.events.values(encoder.settings.model.id)
+                answers = answer(version.model, version.number, encoder, batch.events, ids, options)
+            given.raise_first(answers.refused, batch.first)
+            predictions += answers.predictions
+        return given.in_kind(predictions)
+
+    def status(self) -> dict[str, Any]:
+        """What `streamnb status --json` prints."""
+        return status(self._connected())
+
+    def close(self) -> None:
+        self._closed = True
+        if self._pid != os.getpid():
+            return
+        with self._sending, self._opening:
+            if self._replica:
+                self._replica.close()
+            self._replica = None
+            self._backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f'<Client of model "{self.config.model.name}"{", closed" * self._closed}>'
+
+    def _leave_parent(self) -> None:
+        """A forked process has none of its parent's threads, so its replica would never move again."""
+        if self._pid != os.getpid():
+            if self._used and self._backend.is_embedded and not self._closed:
+                # SQLite would take the parent's file locks for this process's own, and could lose writes.
+                raise ConfigError(
+                    "on the embedded backend, a client that was used before a fork cannot be used after it. "
+                    "Fork first, or start the process with spawn."
+                )
+            # Kept from the garbage collector, which would close connections that the parent still uses.
+            self._inherited = vars(self).copy()
+            self._start()
+
+    def _connected(self, broker: bool = True) -> Backend:
+        self._leave_parent()
+        with self._opening:
+            if self._closed:
+                raise ConfigError("the client is closed")
+            self._used = True
+            _ = self._backend.journal, broker and self._backend.broker
+            return self._backend
+
+    def _following(self) -> Replica:
+        self._leave_parent()
+        if replica := self._replica:
+            return replica
+        with self._opening:
+            if not self._replica:
+                own = self.config.model.fold_settings() if self._names_fields else None
+                replica = Replica(self._connected(broker=False).journal, own)
+                replica.catch_up()
+                replica.follow()
+                self._replica = replica
+            return self._replica
+
+    def _stall(self, messages_left: int, waited_s: float) -> str:
+        role = "trainer" if messages_left or not self._backend.journal.header() else "merger"
+        return (
+            f'no {role} of model "{self.config.model.name}" on {self._backend.describe()} has made progress '
+            f"for {waited_s:g} s. What was sent is kept. Is `streamnb run` running?"
+        )
+
+    def _await_replica(self, backend: Backend, patience_s: float) -> None:
+        with self._opening:
+            replica = self._replica
+        header = backend.journal.header()
+        if not replica or not header or header.pin or not backend.journal.summary().classes:
+            return
+        deadline_s = time.monotonic() + patience_s
+        while not replica.ready or replica.version < sequence(header.updates_head):
+            if time.monotonic() > deadline_s:
+                raise UnavailableError(
+                    f"the model did not arrive from {backend.describe()} in {patience_s:g} s"
+                )
+            time.sleep(0.002)
+
+    def _encoder_for(self, stored: ModelConfig) -> Encoder:
+        encoder = self._encoder
+        if not self._names_fields and encoder.settings.model.fields is not stored.fields:
+            model = msgspec.structs.replace(stored, name=self.config.model.name)
+            encoder = self._encoder = Encoder(msgspec.structs.replace(self.config.settings, model=model))
+        return encoder
+
+    def _send(self, given: Given, labeled: bool) -> int:
+        backend, config = self._connected(), self.config
+        header = backend.journal.header()
+        if header and self._names_fields:
+            header.require_fold_settings(config.model.fold_settings())
+        elif header:
+            copy = self._following().copy
+            config = as_stored(config, header, copy.model if copy else None)
+        topic = config.topics.labeled if labeled else config.topics.events
+        with self._sending:
+            self._connected()
+            encoded = self._outgoing.checked(given, config, backend.journal, header, labeled)
+            if topic not in self._topics:
+                backend.topic(topic)
+                self._topics.add(topic)
+            fitting = (config.limits.message_bytes - _LIST_HEADER_BYTES) // max(map(len, encoded), default=1)
+            # A lone event goes as a map, so that its prediction is one too.
+            most = (
+                1
+                if given.is_one
+                else min(_EVENTS_PER_MESSAGE, config.limits.events_per_list, max(fitting, 1))
+            )
+            encode, headers = publishing.ENCODERS["msgpack"], config.messages.own_headers
+            refused = publishing.send(backend.producer, topic, encoded, encode, most, headers)
+        given.raise_first(refused, 0, "" if given.is_one else ". The others were sent.")
+        return len(encoded)

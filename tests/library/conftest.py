@@ -1,0 +1,1 @@
+from tests.pipeline.conftest import anywhere, embedded  # noqa: F401
