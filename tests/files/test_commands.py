@@ -2,11 +2,14 @@
 
 import csv
 import io
+import re
+import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from tests.deployment import Deployment
+from tests.deployment import COMMAND, Deployment
 from tests.states import texts
 
 
@@ -51,6 +54,19 @@ def test_from_a_spreadsheet_to_predictions_beside_its_columns(user):
     (user.folder / "test.csv").write_text(f"subject;amount;team\n{subject};1;legal\n")
     for command in ["predict", "test.csv"], ["evaluate", "tickets.csv", "--test", "test.csv"]:
         assert 'never saw the test label "legal" (1 row)' in user.cli(*command).stderr
+
+
+def test_the_example_in_the_manual(user):
+    manual = (Path(__file__).parents[2] / "docs" / "files.md").read_text()
+    (example,) = re.findall(r"```console\n(.*?)```", manual, re.DOTALL)
+    script = [f'set -e; streamnb() {{ {shlex.join(COMMAND)} "$@"; }}']
+    script += re.findall(r"^[$>] (.*)", example, re.MULTILINE)
+    printed = subprocess.check_output(
+        ["sh", "-c", "\n".join(script)], cwd=user.folder, stderr=subprocess.STDOUT, text=True
+    )
+    lines = iter(printed.splitlines())
+    for shown in re.findall(r"^[^$>].*", example, re.MULTILINE):
+        assert any(line.startswith(shown.removesuffix("...")) for line in lines), printed
 
 
 def test_a_file_with_no_rows_says_so(user):

@@ -10,6 +10,8 @@ import sys
 
 import pytest
 import typer
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import AdminClient
 
 from streamnb.broker import embedded as embedded_broker
 from streamnb.broker import kafka_producer
@@ -218,6 +220,25 @@ def test_a_file_counts_once_after_a_reset_even_with_a_new_field(here):
         here.cli("model", "reset", "--yes")
         here.learn("a.csv")
         here.assert_learned(rows)
+
+
+def test_after_retention_and_a_reset_only_the_missing_rows_are_sent(request, tmp_path, name):
+    with Learner(tmp_path, name, backend_tables("confluent", request)) as here:
+        here.table("a.csv", ROWS)
+        with LocalWorkers(here.config, [Trainer, Merger]):
+            here.learn("a.csv")
+        topic = here.config.topics.labeled
+        messages = here.messages("labeled")
+        assert len(messages) > 1
+        first = min(messages, key=lambda message: message.offset)
+        admin = AdminClient({"bootstrap.servers": here.config.kafka.servers})
+        for done in admin.delete_records([TopicPartition(topic, first.partition, first.offset + 1)]).values():
+            done.result(60)
+        here.cli("model", "reset", "--yes")
+        with LocalWorkers(here.config, [Trainer, Merger]):
+            here.learn("a.csv")
+            here.learn("a.csv")
+        here.assert_learned(ROWS)
 
 
 def test_a_table_of_ids_and_labels_labels_remembered_events(here):

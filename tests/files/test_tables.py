@@ -84,6 +84,13 @@ def test_a_bad_number_costs_its_row_alone(load, cell):
     assert cell.strip('"') in got.refused[0][1]
 
 
+def test_a_skip_saved_for_another_file_loses_no_row_in_silence(load):
+    assert load("label,text\na,one\nb,two\n", skip=2).events == load("label,text\na,one\nb,two\n").events
+    read = load("one\ntwo\n", columns=("label", "text"), skip=1, labeled=False)
+    assert read.events == [{"text": "two"}]
+    assert 'drops "one"' in read.warnings[0]
+
+
 def test_further_missing_marks_apply_to_every_type(load):
     got = load("label,text,amount,zip\na,-999,-999,-999\na,?,1,?\n", MIXED, na=("-999",))
     assert [list(event.values()) for event in got.events] == [["a", None, None, None], ["a", "?", 1, None]]
