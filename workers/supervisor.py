@@ -33,7 +33,7 @@ class _Child:
     process: subprocess.Popen[bytes] | None = None
     start_s: float = 0.0
     """When it started or, with no process, when it is to."""
-    pause_s: float = _FIRST_PAUSE_S
+    pause_s: float = 0.0
     crashes: int = 0
 
 
@@ -94,14 +94,14 @@ class Supervisor:
         if status == HALTED:
             raise StreamnbError(f"the {role} halted for the reason above, which a restart would not cure")
         if time.monotonic() - child.start_s > _SETTLED_AFTER_S:
-            child.pause_s, child.crashes = _FIRST_PAUSE_S, 0
+            child.pause_s, child.crashes = 0, 0
         child.crashes += status not in _FROM_OUTSIDE
         if child.crashes >= _MOST_CRASHES:
             raise StreamnbError(f"the {role} crashed {child.crashes} times in a row")
         cause = f"signal {-status}" if status < 0 else f"status {status}"
         log.warning("the %s ended with %s; restarting it", role, cause)
+        child.pause_s = min(2 * child.pause_s or _FIRST_PAUSE_S, _LONGEST_PAUSE_S)
         child.start_s = time.monotonic() + child.pause_s
-        child.pause_s = min(2 * child.pause_s, _LONGEST_PAUSE_S)
 
     def __enter__(self) -> Self:
         return self

@@ -2,14 +2,15 @@
 
 import re
 from pathlib import Path
-from typing import Literal
 from urllib.parse import urlsplit
 
 from ..errors import ConfigError
-from .section import Secret, Section
+from .section import Secret, Section, suggest
 
 PLAIN_HEADER = ("__streamnb.plain", b"1")
 """Marks a message as msgpack or JSON in streamnb's own shape, which no `decoder` is to see."""
+
+_TOPICS = ("labeled", "events")
 
 
 class MessagesConfig(Section, frozen=True):
@@ -21,9 +22,13 @@ class MessagesConfig(Section, frozen=True):
     ca_file: str | None = None
     cert_file: str | None = None
     key_file: str | None = None
-    decoder: str | dict[Literal["labeled", "events"], str] | None = None
+    decoder: str | dict[str, str] | None = None
+    """A "module:function" for both topics, or one each under "labeled" and "events"."""
 
     def __post_init__(self) -> None:
+        for topic in self.decoder if isinstance(self.decoder, dict) else ():
+            if topic not in _TOPICS:
+                raise ValueError(f'decoder has no topic "{topic}". {suggest(topic, _TOPICS)}')
         for name in self.decoder.values() if isinstance(self.decoder, dict) else [self.decoder]:
             if name is not None and not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", name):
                 raise ValueError(f'decoder is "{name}", but must look like "module:function"')

@@ -37,8 +37,10 @@ class _Client(SchemaRegistryClient):
         fixed = {"url": urls, "timeout": 5, "max.retries": 0}
         try:
             super().__init__(fixed | {key: value for key, value in settings.items() if value})
-        except (ValueError, OSError) as error:
-            raise ConfigError(f"[messages] does not do for {self._address}: {error}") from None
+        except OSError as error:
+            raise ConfigError(f"messages.ca_file, cert_file or key_file cannot be used: {error}") from None
+        except ValueError as error:
+            raise ConfigError(f"messages: {error}") from None
 
     def get_schema(self, *arguments: Any, **options: Any) -> Any:
         with self._translated():
