@@ -11,9 +11,9 @@ from .bayes.model import Model
 from .bayes.rows import Rows
 from .config.service import ScorerConfig
 from .explanation import Explanation, explain
-from .features.encoder import Encoder, accepted
+from .features.encoder import Encoder
 from .features.events import Events
-from .features.values import Refused
+from .features.values import Refused, accepted
 
 
 class Prediction(Struct, omit_defaults=True, gc=False):

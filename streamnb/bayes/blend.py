@@ -6,7 +6,7 @@ classes, let `purity = 1 - entropy(S) / log K` and `support = log1p(sum(S)) / 4`
     (a0 + a1 purity + a2 support) + (a3 + a4 purity + a5 support) log1p(S_c)    where S_c > 0, and
     - a6 log(T_c + 0.03 D + 0.2 mean(T)) - a7 log1p(n_c)                        for every class,
 
-divided by its row's norm for the group, `sqrt(4 + sum of (4 purity support)²)`. The first line collapses to
+divided by its row's norm for the group, `sqrt(1 + sum of (4 purity support)²)`. The first line collapses to
 one cached term per cell, so scoring is the same single pass as for a multinomial. Sums are counted in
 units of a typical row's weight, and T_c is the total of a class's sums.
 """
@@ -21,7 +21,7 @@ START: Floats = np.array([[0, 0, 0, 1, 2, 0, 1, 0], [0, 0, 0, 0.5, 1, 0, 0.5, 0]
 
 _SMOOTHING = 0.03
 _MEAN_SHARE = 0.2
-_NORM_FLOOR = 4.0
+_NORM_FLOOR = 1.0
 
 
 def class_bases(totals: Floats, rows: Floats, features: Floats, mean_total: Floats) -> Floats:

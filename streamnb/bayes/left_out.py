@@ -117,13 +117,14 @@ def copies(table: Table, column: Column, held: Held) -> Floats:
 
     The features that only its copies have are the row's rarest, belong to its class alone and have one sum.
     """
-    cells, rows = table.gather(column.keys, None), column.row_of_each()
-    seen = cells.found >= 0
-    slots, rows = cells.slots[cells.found[seen]], rows[seen]
-    alone = slots["count"] == 1
-    sums = np.where(alone, cells.sums[slots["start"]], np.inf)
+    slots = table.find(column.keys)
+    slots, rows = slots[slots >= 0], column.row_of_each()[slots >= 0]
+    counts = table.slots["count"][slots]
+    _, classes, sums = table.cells_of(slots)
+    rows, alone = np.repeat(rows, counts), np.repeat(counts == 1, counts)
+    sums = np.where(classes == held.classes[rows], sums, np.inf)
     least = np.full(held.rows.count, np.inf)
     np.minimum.at(least, rows, sums)
-    tied = np.bincount(rows, alone & (sums <= least[rows] * (1 + 1e-9)), held.rows.count)
+    tied = np.bincount(rows, alone & np.isfinite(sums) & (sums <= least[rows] * (1 + 1e-9)), held.rows.count)
     found: Floats = np.where(tied >= 2, least / held.weights, np.nan)
     return found

@@ -17,6 +17,7 @@ MAX_ROWS = 3000
 MAX_FEATURES = 1_500_000
 MAX_ROW_FEATURES = 50_000
 MIN_ROWS_PER_BATCH = 128
+_MAX_RARE_ROWS = 30
 
 
 class Sample(Struct, frozen=True):
@@ -81,15 +82,21 @@ def _join(samples: Sequence[Sample]) -> Sample:
 
 
 class Reservoir:
-    """The merge of many samples, worked out only when it is read or too many are waiting."""
+    """The merge of many samples, worked out only when it is read or too many are waiting.
+
+    It also keeps one row of each class that is too rare to be drawn, or tuning would never favour that class.
+    """
 
     def __init__(self) -> None:
         self._parts: list[Sample] = []
         self._waiting_share = 0.0
         self._highest_rank = math.inf
+        self._labels: set[str] = set()
 
     def add(self, sample: Sample) -> None:
-        if sample.rows.count and sample.ranks.min() < self._highest_rank:
+        if sample.rows.count and (
+            sample.ranks.min() < self._highest_rank or not self._labels.issuperset(sample.labels)
+        ):
             self._parts.append(sample)
             features = sum(len(column.keys) for column in sample.rows.columns.values())
             self._waiting_share += max(sample.rows.count / MAX_ROWS, features / MAX_FEATURES, 1 / 200)
@@ -99,8 +106,12 @@ class Reservoir:
     def sample(self) -> Sample | None:
         if self._waiting_share:
             joined = _join(self._parts)
-            kept = joined.take(_fitting(joined.rows, np.arange(joined.rows.count), joined.ranks))
-            if 0 < kept.rows.count < joined.rows.count:
-                self._highest_rank = float(kept.ranks[-1])
+            drawn = _fitting(joined.rows, np.arange(joined.rows.count), joined.ranks)
+            if 0 < len(drawn) < joined.rows.count:
+                self._highest_rank = float(joined.ranks[drawn[-1]])
+            common = {joined.labels[row] for row in drawn.tolist()}
+            rare = {label: row for row, label in enumerate(joined.labels) if label not in common}
+            self._labels |= common | rare.keys()
+            kept = joined.take(np.append(drawn, np.array(sorted(rare.values())[-_MAX_RARE_ROWS:], np.int64)))
             self._parts, self._waiting_share = [kept], 0.0
         return self._parts[0] if self._parts else None

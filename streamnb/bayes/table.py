@@ -71,9 +71,9 @@ class Table:
         _find(self.slots, self._seed, keys, found)
         return found
 
-    def gather(self, keys: Keys, parameters: bytes | None) -> Cells:
+    def gather(self, keys: Keys, parameters: bytes) -> Cells:
         """`parameters` stands for all that the cell terms depend on, apart from the sums."""
-        if parameters is not None and parameters != self._stamped_for:
+        if parameters != self._stamped_for:
             if self._stamp == 255:
                 self.slots["stamp"] = 0
             self._stamp, self._stamped_for = self._stamp % 255 + 1, parameters

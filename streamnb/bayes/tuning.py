@@ -19,6 +19,7 @@ _STEP_ROWS, _STEP_FEATURES = 200, 6000
 _BLEND_RIDGE_ROWS = 300
 _FIELD_RIDGE = 10.0
 _RETUNE_SHARE = 0.1
+_ONLY_ROWS_WORTH = 10
 # Of the rows that were learned many times, this share stands for seeing one again, and the rest for a new one.
 _SEEN_AGAIN_SHARE = 0.08
 
@@ -74,12 +75,15 @@ def _fitted(
         yield
     typical = float(np.nanmedian(repeats)) if np.isfinite(repeats).mean() > 0.3 else 1.0
     repeats = np.where(random.random(len(kept)) < _SEEN_AGAIN_SHARE, 1, np.nan_to_num(repeats, nan=typical))
-    held = replace(held, weights=held.weights * repeats)
+    # A class's only row cannot be predicted without itself, but the class should know it when it comes again.
+    only = state.net_weights[held.classes] <= held.weights * repeats * (1 + 1e-9)
+    held = replace(held, weights=held.weights * repeats * ~only)
     unit = float(importance.mean()) * typical
     distinct = _distinct_rows(held) if centre.blends else len(kept)
     if distinct < FEWEST_ROWS:
         return Tuning()
     importance = importance * (distinct / importance.sum())
+    importance[only] = min(_ONLY_ROWS_WORTH, distinct / 30) / max(only.sum(), 1)
 
     blocks = []
     for first, stop in _spans(held):
@@ -158,8 +162,6 @@ def _block(
 ) -> newton.Block:
     candidates, offsets = _candidates(model, held, random)
     weights = left_out.class_weights(model, model.view.weights, held, candidates, unit)[0]
-    # A class's only row cannot be predicted without itself.
-    others = model.view.net_weights[held.classes] - held.weights > 1e-9 * held.weights
     parts = [np.log1p(weights)[..., None]]
     parts += [left_out.blend_bases(model, name, held, candidates, unit) for name in tuning.blends]
     parts += [left_out.field_scores(model, name, held, candidates)[..., None] for name in tuning.fields]
@@ -167,4 +169,4 @@ def _block(
     for name in held.rows.columns.keys() - tuning.blends.keys() - tuning.fields.keys():
         fixed += left_out.field_scores(model, name, held, candidates)
     bases = np.concatenate(parts, axis=-1)
-    return newton.Block(bases - bases[:, :1], fixed - fixed[:, :1] + offsets, importance * others)
+    return newton.Block(bases - bases[:, :1], fixed - fixed[:, :1] + offsets, importance)

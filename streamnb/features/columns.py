@@ -83,13 +83,12 @@ def _category(field: Field, key: str, values: list[Any], refused: Refused) -> En
 
 def _amounts(flat: list[Any], rows: Ints, key: str, refused: Refused) -> Floats:
     """The numbers of all rows end to end, where `rows` says whose each one is. NaN where there is none."""
-    wrong: Refused = {}
-    amounts = numbers(flat, key, wrong)
-    for at in np.flatnonzero(np.abs(amounts) > LARGEST_VALUE).tolist():
-        wrong[at] = f"{key} is {quoted(flat[at])}, but a number must be within ±{LARGEST_VALUE:g}"
-        amounts[at] = np.nan
-    for at, reason in wrong.items():
-        refused.setdefault(int(rows[at]), reason)
+    amounts = numbers(flat, key, refused, rows)
+    huge = np.flatnonzero(np.abs(amounts) > LARGEST_VALUE)
+    for at, row in zip(huge.tolist(), rows[huge].tolist(), strict=True):
+        if row not in refused:
+            refused[row] = f"{key} is {quoted(flat[at])}, but a number must be within ±{LARGEST_VALUE:g}"
+    amounts[huge] = np.nan
     return amounts
 
 

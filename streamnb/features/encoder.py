@@ -1,4 +1,4 @@
-"""Events to rows and deltas. Everything is validated here, once."""
+"""Events to rows and deltas. Everything is validated on the way, once."""
 
 import time
 from collections.abc import Mapping
@@ -9,21 +9,20 @@ import numpy as np
 from msgspec.structs import replace
 
 from ..bayes import sample
-from ..bayes.arrays import Bools, Floats, Ints
+from ..bayes.arrays import Bools, Floats
 from ..bayes.delta import Delta
 from ..bayes.fold import fold
 from ..bayes.rows import Rows, Targets
 from ..config.model import Settings
-from ..config.section import suggest
 from . import columns
-from .events import PREVIOUS_LABEL, Events
+from .events import Events
+from .labels import Labels
 from .registry import Registry
+from .sizes import Sizes
 from .times import event_times, refuse_future
-from .values import Refused, name_of, names, numbers, plain, quoted, refuse
+from .values import Refused, accepted, numbers, plain, quoted, refuse
 
 LARGEST_WEIGHT = 1e50
-# A number list's statistics are dense: classes times its size.
-LONGEST_NUMBER_LIST = 65_536
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class Encoder:
         self.settings = settings
         self._model = settings.model
         self._sources = {name: field.source or name for name, field in self._model.fields.items()}
-        self._declared = {name: field.size for name, field in self._model.fields.items() if field.size}
+        self._sizes = Sizes(self._model)
         self._random = np.random.default_rng(seed)
         self._rows_folded = 0
 
@@ -48,14 +47,14 @@ class Encoder:
         """For scoring, with the sizes that the model has. The rows are those of the events not refused."""
         refused: Refused = {}
         encoded = self._encode(events, refused)
-        self._check_sizes(encoded, {**sizes, **self._declared}, refused)
+        self._sizes.check(encoded, sizes, refused)
         rows = Rows(events.count, {name: one.column for name, one in encoded.items()})
         return rows.take(np.flatnonzero(accepted(events.count, refused))) if refused else rows, refused
 
     def labeled(self, events: Events, registry: Registry, arrivals_s: Floats | None = None) -> Labeled:
         """For learning. `arrivals_s` stands in for missing event times, and defaults to now."""
         refused: Refused = {}
-        labels, new, old = self._labels(events, refused)
+        labels = Labels(events, self.settings, refused)
         encoded = self._encode(events, refused)
         has_field = Rows(events.count, {name: one.column for name, one in encoded.items()}).has_any_field()
         fields = ", ".join(self._sources.values())
@@ -65,16 +64,18 @@ class Encoder:
             refused,
         )
         weights = self._weights(events, refused)
-        times_s = self._times(events, old >= 0, arrivals_s, refused)
-        sizes = self._settle_sizes(encoded, weights > 0, registry, refused)
-        self._settle_labels(labels, new, old, weights > 0, registry, refused)
+        times_s = self._times(events, labels.old >= 0, arrivals_s, refused)
+        sizes = self._sizes.settle(encoded, weights > 0, registry, refused)
+        registry.max_classes = min(self.settings.limits.classes, self._sizes.most_classes(sizes))
+        labels.admit(accepted(events.count, refused) & (weights > 0), registry)
 
+        new, old = labels.new, labels.old
         counted = accepted(events.count, refused) & (weights > 0) & (new != old)
         entries = np.flatnonzero(np.concatenate([counted & (new >= 0), counted & (old >= 0)]))
         rows = np.arange(events.count)
         times_s = None if times_s is None else np.tile(times_s, 2)
         targets = Targets(
-            labels, np.tile(rows, 2), np.append(new, old), np.append(weights, -weights), times_s
+            labels.names, np.tile(rows, 2), np.append(new, old), np.append(weights, -weights), times_s
         ).take(entries)
         sized = {name: replace(one.column, size=sizes.get(name, 0)) for name, one in encoded.items()}
         return Labeled(Rows(events.count, sized), targets, refused)
@@ -122,60 +123,6 @@ class Encoder:
             )
         return encoded
 
-    def _labels(self, events: Events, refused: Refused) -> tuple[list[str], Ints, Ints]:
-        """The distinct labels, and each event's new and previous one as an index into them, or -1."""
-        key = self._model.label
-        values, previous = events.values(key), events.values(PREVIOUS_LABEL)
-        labels, new = names(values, key, refused)
-        old = np.full(events.count, -1)
-        if previous.count(None) < events.count:
-            more, codes = names(previous, PREVIOUS_LABEL, refused)
-            index = {label: i for i, label in enumerate(dict.fromkeys(labels + more))}
-            labels, old = list(index), np.array([*map(index.__getitem__, more), -1])[codes]
-        refuse(
-            np.flatnonzero((new < 0) & (old < 0)),
-            lambda _: f'the event has no label: "{key}" is missing or null',
-            refused,
-        )
-        self._refuse_labels([self._label_problem(label) for label in labels], new, old, refused)
-        return labels, new, old
-
-    def _label_problem(self, label: str) -> str | None:
-        longest, rules = self.settings.limits.label_length, self.settings.labels
-        if not label.strip():
-            return "the label is empty"
-        if len(label) > longest:
-            return f"the label has {len(label):,} characters, and limits.label_length is {longest:,}"
-        if label.encode(errors="replace").decode() != label:
-            return f"the label {quoted(label)} is not valid Unicode"
-        if rules.allowed is not None and not {label, rules.rename.get(label)} & set(
-            map(name_of, rules.allowed)
-        ):
-            return f"the label {quoted(label)} is not in labels.allowed. {suggest(label, map(name_of, rules.allowed))}"
-        return None
-
-    @staticmethod
-    def _refuse_labels(problems: list[str | None], new: Ints, old: Ints, refused: Refused) -> None:
-        if any(problems):
-            bad = np.array([*map(bool, problems), False])
-            refuse(np.flatnonzero(bad[new]), lambda row: str(problems[new[row]]), refused)
-            refuse(np.flatnonzero(bad[old]), lambda row: str(problems[old[row]]), refused)
-
-    def _settle_labels(
-        self, labels: list[str], new: Ints, old: Ints, weighty: Bools, registry: Registry, refused: Refused
-    ) -> None:
-        if registry.labels.issuperset(labels):
-            return
-        counted = accepted(len(new), refused) & weighty
-        wanted = [labels[c] for c in np.union1d(new[counted], old[counted]).tolist() if c >= 0]
-        if not registry.labels.issuperset(wanted):
-            registry.register({}, wanted)
-        limit = f"would be one class too many: limits.classes is {registry.max_classes:,}"
-        problems = [
-            None if label in registry.labels else f"the label {quoted(label)} {limit}" for label in labels
-        ]
-        self._refuse_labels(problems, np.where(counted, new, -1), np.where(counted, old, -1), refused)
-
     def _weights(self, events: Events, refused: Refused) -> Floats:
         key = self._model.weight
         if key is None:
@@ -203,56 +150,6 @@ class Encoder:
         times_s = np.where(np.isnan(times_s), now_s if arrivals_s is None else arrivals_s, times_s)
         refuse_future(times_s, now_s, half_life_s, refused)
         return times_s
-
-    def _settle_sizes(
-        self, encoded: dict[str, columns.Encoded], weighty: Bools, registry: Registry, refused: Refused
-    ) -> dict[str, int]:
-        """A field without a size takes it from the first event that is otherwise sound."""
-        while True:
-            sizes = {**registry.sizes, **self._declared}
-            self._check_sizes(encoded, sizes, refused)
-            unsized = {
-                name: one.lengths
-                for name, one in encoded.items()
-                if one.lengths is not None and name not in sizes
-            }
-            if not unsized:
-                return sizes
-            offers = (
-                accepted(len(weighty), refused)
-                & weighty
-                & np.logical_or.reduce([n > 0 for n in unsized.values()])
-            )
-            if not offers.any():
-                return sizes
-            row = offers.argmax()
-            registry.register(
-                {name: int(lengths[row]) for name, lengths in unsized.items() if lengths[row]}, ()
-            )
-
-    def _check_sizes(
-        self, encoded: dict[str, columns.Encoded], sizes: Mapping[str, int], refused: Refused
-    ) -> None:
-        for name, one in encoded.items():
-            if one.lengths is None:
-                continue
-            source, size = self._sources[name], sizes.get(name)
-            if size:
-                wrong, rule = (one.lengths != size) & (one.lengths > 0), f"the field's size is {size:,}"
-            else:
-                longest = LONGEST_NUMBER_LIST if self._model.fields[name].type == "number" else 2**53
-                wrong, rule = one.lengths > longest, f"the most is {longest:,}"
-            for row in np.flatnonzero(wrong).tolist():
-                refused.setdefault(row, f"{source} has {one.lengths[row]:,} numbers, but {rule}")
-            if size and one.reaches is not None:
-                for row in np.flatnonzero(one.reaches > size).tolist():
-                    refused.setdefault(row, f"{source} has the index {one.reaches[row] - 1:,}, but {rule}")
-
-
-def accepted(count: int, refused: Refused) -> Bools:
-    mask = np.ones(count, bool)
-    mask[list(refused)] = False
-    return mask
 
 
 def _packed(values: object) -> bytes:

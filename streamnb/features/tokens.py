@@ -1,5 +1,6 @@
 """Texts and names to feature keys. The hashes are part of the stored format and must never change."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from itertools import compress
@@ -48,14 +49,25 @@ _LOWER: Bytes = np.array(
 )
 
 
+# Every character that is, or decomposes to, a combining mark is among these.
+_MANY_MARKS = re.compile(r"(?:[^\w\0-\x7f]|[\uff9e\uff9f]){32}")
+
+
+def _nfkc(text: str) -> str:
+    if len(text) > 256:
+        if unicodedata.is_normalized("NFKC", text):
+            return text
+        # Ordering a run of marks takes quadratic time. A word joiner ends the run, and is no part of a token.
+        text = _MANY_MARKS.sub("\\g<0>\u2060", text)
+    return unicodedata.normalize("NFKC", text)
+
+
 def _normalised(texts: Sequence[str]) -> bytes:
     """UTF-8, with a zero byte after each text. ASCII is left for the kernel to put in lower case."""
     parts = [*texts, ""]
     for row in compress(range(len(texts)), map(not_, map(str.isascii, texts))):
         # Held one byte to a character, these join with the ASCII ones at the speed of a copy.
-        parts[row] = (
-            unicodedata.normalize("NFKC", parts[row]).casefold().encode(errors="replace").decode("latin-1")
-        )
+        parts[row] = _nfkc(parts[row]).casefold().encode(errors="replace").decode("latin-1")
     data = "\0".join(parts).encode("latin-1")
     if np.count_nonzero(np.frombuffer(data, np.uint8)) + len(texts) != len(data):
         return _normalised([text.replace("\0", " ") for text in texts])

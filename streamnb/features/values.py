@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..bayes.arrays import Floats, Ints
+from ..bayes.arrays import Bools, Floats, Ints
 
 Refused = dict[int, str]
 """Row to the first reason found for refusing it."""
@@ -43,13 +43,18 @@ def plain(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-def each(values: list[Any], convert: Callable[[Any], Any], key: str, refused: Refused) -> list[Any]:
-    """The slow way, for a batch with an odd value in it. `convert` raises ValueError with what is wrong."""
+def each(
+    values: list[Any], convert: Callable[[Any], Any], key: str, refused: Refused, rows: Ints | None = None
+) -> list[Any]:
+    """The slow way, for a batch with an odd value in it. `convert` raises ValueError with what is wrong.
+
+    With `rows`, which says whose each value is, the rest of a refused row's values are passed over.
+    """
     converted: list[Any] = [None] * len(values)
-    for row, value in enumerate(map(plain, values)):
-        if value is not None:
+    for at, row in enumerate(range(len(values)) if rows is None else rows.tolist()):
+        if (rows is None or row not in refused) and (value := plain(values[at])) is not None:
             try:
-                converted[row] = convert(value)
+                converted[at] = convert(value)
             except ValueError as problem:
                 refused.setdefault(row, f"{key} is {quoted(value)}, {problem}")
     return converted
@@ -57,6 +62,12 @@ def each(values: list[Any], convert: Callable[[Any], Any], key: str, refused: Re
 
 def only(values: list[Any], *types: type) -> bool:
     return set(map(type, values)) <= {*types, _NONE}
+
+
+def accepted(count: int, refused: Refused) -> Bools:
+    mask = np.ones(count, bool)
+    mask[list(refused)] = False
+    return mask
 
 
 def refuse(rows: Ints, reason: Callable[[int], str], refused: Refused) -> None:
@@ -113,7 +124,7 @@ def scalars(values: list[Any]) -> Floats | None:
     return None
 
 
-def numbers(values: list[Any], key: str, refused: Refused) -> Floats:
+def numbers(values: list[Any], key: str, refused: Refused, rows: Ints | None = None) -> Floats:
     """NaN where a value is missing. Infinities and huge values are left for the caller to refuse."""
     quick = scalars(values)
-    return np.array(each(values, number_of, key, refused), np.float64) if quick is None else quick
+    return np.array(each(values, number_of, key, refused, rows), np.float64) if quick is None else quick

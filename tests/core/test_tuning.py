@@ -8,6 +8,7 @@ from streamnb.bayes import left_out, tuning
 from streamnb.evaluation import Evaluation
 from streamnb.features.encoder import Encoder
 from streamnb.features.events import Events
+from streamnb.features.registry import Registry
 from tests.states import MIXED_FIELDS, assert_same_probabilities, mixed, texts
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -74,6 +75,14 @@ def test_a_class_that_has_just_appeared_takes_no_events_before_or_after_the_next
     assert (model.predict(probes).best == 4).sum() < 5
 
 
+@pytest.mark.parametrize("rows", [500, 20_000])
+def test_a_class_taught_once_wins_its_own_text(rows):
+    model = Classifier().learn(texts(rows, vocabulary=5000))
+    lesson = {"label": "new", "text": "quarterly audit of w1 register"}
+    assert model.predict(lesson) != "new"
+    assert model.learn(lesson).predict(lesson) == "new"
+
+
 def test_with_few_rows_auto_is_a_plain_multinomial():
     events = texts(20)
     assert_same_probabilities(Classifier().learn(events), Classifier(PLAIN).learn(events), events)
@@ -131,7 +140,7 @@ def test_tuning_survives_learning_between_its_steps():
     encoder, inner = Encoder(model.model.settings), model.model
     for step, _ in enumerate(tuning.steps(inner)):
         late = [event | {"label": f"late{step % 5}"} for event in events[1000 + step : 1005 + step]]
-        inner.merge(encoder.fold(encoder.labeled(Events.of(late), model._registry())))
+        inner.merge(encoder.fold(encoder.labeled(Events.of(late), Registry(100))))
     assert step > 10
     assert all(sum(p.values()) == pytest.approx(1) for p in model.probabilities(events[:20]))
 

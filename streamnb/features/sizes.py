@@ -1,0 +1,73 @@
+"""The sizes of list fields: declared, or else taken from the first sound event, and then enforced."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..bayes.arrays import Bools
+from ..config.model import ModelConfig
+from .columns import Encoded
+from .registry import Registry
+from .values import Refused, accepted
+
+# A number list's statistics are dense: classes times its size.
+LONGEST_NUMBER_LIST = 65_536
+MOST_MOMENTS = 1 << 22
+
+
+class Sizes:
+    def __init__(self, model: ModelConfig) -> None:
+        self._fields = model.fields
+        self._declared = {name: field.size for name, field in model.fields.items() if field.size}
+
+    def settle(
+        self, encoded: dict[str, Encoded], weighty: Bools, registry: Registry, refused: Refused
+    ) -> dict[str, int]:
+        """Register the sizes that these events are the first to give, and return all that are known."""
+        while True:
+            sizes = self.check(encoded, registry.sizes, refused, len(registry.labels))
+            unsized = {
+                name: one.lengths
+                for name, one in encoded.items()
+                if one.lengths is not None and name not in sizes
+            }
+            if not unsized:
+                return sizes
+            offers = np.logical_or.reduce([lengths > 0 for lengths in unsized.values()])
+            offers &= accepted(len(weighty), refused) & weighty
+            if not offers.any():
+                return sizes
+            row = offers.argmax()
+            registry.register(
+                {name: int(lengths[row]) for name, lengths in unsized.items() if lengths[row]}, ()
+            )
+
+    def check(
+        self, encoded: dict[str, Encoded], registered: Mapping[str, int], refused: Refused, classes: int = 0
+    ) -> dict[str, int]:
+        """Refuse the events that do not fit, and return the sizes that they were held to."""
+        sizes = {**registered, **self._declared}
+        for name, one in encoded.items():
+            if one.lengths is None:
+                continue
+            field, size = self._fields[name], sizes.get(name)
+            if size:
+                wrong, rule = (one.lengths != size) & (one.lengths > 0), f"the field's size is {size:,}"
+            else:
+                longest = LONGEST_NUMBER_LIST if field.type == "number" else 2**53
+                if field.family == "gaussian":
+                    longest = min(longest, MOST_MOMENTS // max(classes, 1))
+                wrong, rule = one.lengths > longest, f"the most is {longest:,}"
+            source = field.source or name
+            for row in wrong.nonzero()[0].tolist():
+                refused.setdefault(row, f"{source} has {one.lengths[row]:,} numbers, but {rule}")
+            if size and one.reaches is not None:
+                for row in np.flatnonzero(one.reaches > size).tolist():
+                    refused.setdefault(row, f"{source} has the index {one.reaches[row] - 1:,}, but {rule}")
+        return sizes
+
+    def most_classes(self, sizes: Mapping[str, int]) -> int:
+        dimensions = sum(
+            sizes.get(name, 0) for name, field in self._fields.items() if field.family == "gaussian"
+        )
+        return max(MOST_MOMENTS // max(dimensions, 1), 2)
