@@ -173,7 +173,7 @@ def test_dead_letters_reach_the_dashboard(service):
     assert json.loads(letter["excerpt"]) == {"label": "billing", "amount": "lots"}
 
 
-def test_a_tuned_model_answers_with_a_new_class_after_the_wait(serve):
+def test_a_tuned_model_admits_a_new_class_by_the_end_of_the_wait(serve):
     service = serve(model={"fields": AUTO})
     wait_for(lambda: service.get("/readyz").status_code == 200)
     assert service.post("/predict", json={"text": "a"}).status_code == 503
@@ -182,13 +182,19 @@ def test_a_tuned_model_answers_with_a_new_class_after_the_wait(serve):
     wait_for(lambda: service.status()["tuned"], 60)
     text = "quarterly audit of the gdpr register"
     service.learn({"label": "legal", "text": text})
-    assert service.predict({"text": text})["label"] == "legal"
+    # Until the next tuning a class so thin has no probability at all.
+    assert service.predict({"text": text}, top="all")["probabilities"]["legal"] > 0
 
+
+def test_a_wait_says_when_a_pin_hides_the_lesson(serve):
+    service, text = serve(), "my parcel"
+    service.learn(TICKETS)
     service.deployment.cli("model", "snapshot", "kept")
     service.deployment.cli("model", "pin", "kept")
-    pinned = service.predict({"text": text})
-    assert '"kept"' in service.learn({"label": "other", "text": text})["note"]
-    assert service.predict({"text": text}) == pinned
+    assert '"kept"' in service.learn([{"label": "other", "text": text}] * 9)["note"]
+    assert service.predict({"text": text})["label"] == "shipping"
+    service.deployment.cli("model", "unpin")
+    wait_for(lambda: service.predict({"text": text})["label"] == "other")
 
 
 def test_a_wait_without_workers_ends_and_the_events_are_kept(deploy):

@@ -1,5 +1,6 @@
 """`streamnb demo`."""
 
+import logging
 import os
 from typing import Annotated
 
@@ -15,7 +16,8 @@ from .terminal import say
 _SECONDS, _WEB_SECONDS = 15, 1800
 
 
-@command(PORT_FLAG)
+# The stream has mistakes on purpose, and the dashboard shows them.
+@command(PORT_FLAG, log_level=logging.ERROR)
 def demo(
     call: Invocation,
     seconds: Annotated[

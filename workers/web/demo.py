@@ -20,7 +20,7 @@ from .server import serve
 _ROUND_S = 0.25
 _LABELS_PER_ROUND, _EVENTS_PER_ROUND = 120, 400
 _SHARES = (0.24, 0.33, 0.2, 0.08, 0.15)
-_FIRST_DRIFT_ROUND, _ROUNDS_PER_DRIFT = 100, 280
+_FIRST_DRIFT_ROUND, _ROUNDS_PER_DRIFT = 48, 240
 _ROUNDS_PER_MISTAKE = 60
 _MISTAKES: list[Any] = [
     {"text": "charged twice for the same invoice"},

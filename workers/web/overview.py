@@ -15,7 +15,7 @@ from streamnb.broker.protocol import Message, Offsets
 from streamnb.errors import NoModelError, StreamnbError
 from streamnb.features.messages import parse
 from streamnb.inspection import Inspection, inspect
-from streamnb.replica import Replica
+from streamnb.replica import Replica, Version
 from streamnb.status import status
 
 from ..dead_letters import PREFIX
@@ -74,6 +74,7 @@ class Overview:
         self._status: dict[str, Any] | None = None
         self._trouble: str | None = None
         self._letters: tuple[Offsets, list[Letter]] = {}, []
+        self._inspected: tuple[Version, Inspection] | None = None
         self._stop = threading.Event()
         self.classes = _Rested(self._inspect).get
         self.dead_letters = _Rested(self._recent_letters).get
@@ -132,7 +133,9 @@ class Overview:
     def _inspect(self) -> Inspection | None:
         try:
             with self._replica.reading() as version:
-                return inspect(version.model, _FEATURES_SHOWN)
+                if not self._inspected or self._inspected[0] is not version:
+                    self._inspected = version, inspect(version.model, _FEATURES_SHOWN)
+                return self._inspected[1]
         except NoModelError:
             return None
 

@@ -16,9 +16,9 @@ from streamnb.answers import Prediction, answer
 from streamnb.backend import Backend
 from streamnb.config.service import ScorerConfig
 from streamnb.errors import NoModelError
-from streamnb.features.encoder import Encoder, accepted
+from streamnb.features.encoder import Encoder
 from streamnb.features.messages import Decoded, Decoder, Refusal
-from streamnb.features.values import quoted
+from streamnb.features.values import accepted, quoted
 from streamnb.publishing import ENCODERS, UNWRITABLE
 from streamnb.replica import Replica, Version
 
@@ -30,8 +30,8 @@ from .memory import SharedMemory
 Reply = tuple[bytes, bytes]
 """A body and its media type."""
 
-# Up to this much is scored on the event loop, in about a millisecond. Handing it to a thread would cost more.
-_QUICK_BYTES = 16 << 10
+# Up to this much is batched and scored on the event loop, where handing it to a thread would cost more.
+_QUICK_BYTES, _QUICK_TOP, _QUICK_BYTES_TIMES_CLASSES = 16 << 10, 10, 4 << 20
 _BATCH_BYTES = 64 << 10
 _MOST_PROBABILITIES = 1_000_000
 _MOST_EXPLANATIONS = 1000
@@ -58,7 +58,8 @@ class Predicting:
 
     async def __call__(self, body: bytes, query: bytes) -> Reply:
         request = _Request(body, self._options(query))
-        if len(body) <= _QUICK_BYTES and not request.options.explain:
+        top = request.options.top
+        if len(body) <= _QUICK_BYTES and not request.options.explain and top != "all" and top <= _QUICK_TOP:
             return await self._batcher.submit(request, len(body))
         (reply,) = await asyncio.to_thread(self._score, [request])
         if isinstance(reply, Exception):
@@ -81,9 +82,10 @@ class Predicting:
 
     async def _score_soon(self, requests: list[_Request]) -> Sequence[Reply | Exception]:
         # The event loop waits for nothing: not for the store, an update or a large request.
-        if not self._memory and not any(request.options.top == "all" for request in requests):
-            with self._replica.reading_if_free() as version:
-                if version and version is self._warm:
+        with self._replica.reading_if_free() as version:
+            if version and version is self._warm and not self._memory:
+                work = sum(len(request.body) for request in requests) * len(version.model.terms.order)
+                if work <= _QUICK_BYTES_TIMES_CLASSES:
                     return self._score(requests)
         return await asyncio.to_thread(self._score, requests)
 

@@ -7,6 +7,8 @@ const TONES = ["first", "second"];
 const pointers = new Map();
 
 function frame(id, [xLow, xHigh], yTicks, yFormat) {
+  // A chart has its full height only once the placeholder is gone.
+  byId(id).querySelector(".empty")?.remove();
   const width = byId(id).clientWidth, height = byId(id).clientHeight - LEGEND;
   const [yLow, yHigh] = [yTicks[0], yTicks.at(-1)];
   const x = (value) => LEFT + ((value - xLow) / (xHigh - xLow)) * (width - LEFT - RIGHT);

@@ -1,6 +1,6 @@
 // A prediction, with the words that counted marked in the event's own text.
 
-import { bars, html, note, percent, theirs } from "./dom.js";
+import { bars, counted, html, note, percent, theirs } from "./dom.js";
 
 const CHIPS_SHOWN = 8;
 const WORD = /[\p{L}\p{N}\p{M}_]/u;
@@ -66,7 +66,7 @@ export function explained(prediction, event, fields) {
   return [
     html("div", { class: "spread" },
       theirs(label ?? "No answer", { id: "winner" }),
-      note(`${reason ?? `${known} known`} · version ${version}`)),
+      note(`${reason ?? counted(known, "known feature")} · version ${version}`)),
     bars(ranked.map(([name, probability]) => [theirs(name), percent(probability), probability])),
     ...passages,
     against !== null && note("What speaks for ", theirs(label ?? best), " (+) and for ", theirs(against), " (−)"),

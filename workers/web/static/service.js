@@ -6,6 +6,7 @@ import { clock, compact, counted, duration, empty, html, note, percent, pill, sh
 const ROLES = ["trainer", "merger", "scorer", "web"];
 const STATE_TONES = { active: "good", waiting: "warn", stuck: "bad" };
 const TREND_POINTS = 15;
+const RECENT_DRIFT_S = 300;
 
 /** Behind means a backlog all through the last half minute, of more than a few seconds' work. */
 function backlog(history, lag, rate) {
@@ -26,10 +27,11 @@ function pace({ status, history }) {
     ?? backlog(history, "event_lag", "answered_per_s") ?? pill("good", "Keeping up");
 }
 
-function soundness({ examples, quality }) {
+function soundness({ status: { examples, quality }, now_s }) {
   if (!examples) return pill("", "Nothing learned yet");
   if (!quality || quality.rows < 100) return pill("", "Too few labels to judge");
-  if (quality.drift) return pill("warn", "Accuracy has fallen");
+  const sinceDriftS = now_s - (quality.last_drift_s ?? 0);
+  if (quality.drift || sinceDriftS < RECENT_DRIFT_S) return pill("warn", `Drift ${duration(Math.round(sinceDriftS))} ago`);
   return quality.accuracy > quality.baseline ? pill("good", "No drift") : pill("warn", "No better than the commonest label");
 }
 
@@ -75,7 +77,7 @@ export function showService(pulse) {
   const { status, history } = pulse;
   document.title = `${status.model} · streamnb`;
   show("model", status.model);
-  show("verdicts", pace(pulse), soundness(status), status.pinned && pill("warn", ["Pinned to ", theirs(status.pinned)]));
+  show("verdicts", pace(pulse), soundness(pulse), status.pinned && pill("warn", ["Pinned to ", theirs(status.pinned)]));
   tiles(pulse);
   const counts = { format: whole, tickFormat: compact, least: 10 };
   overTime("throughput", history, { learned: "learned_per_s", answered: "answered_per_s" }, counts);
