@@ -74,6 +74,7 @@ _REASON_PATTERNS = {
     "bad_label": r"validate:the label ",
     "no_fields": r"validate:the event has none of",
     "bad_value": r"validate:",
+    "feedback": r"feedback:",
     "other": r"",
 }
 REASONS = tuple(_REASON_PATTERNS)

@@ -63,6 +63,6 @@ class MessagesConfig(Section, frozen=True):
 def _is_web_address(url: str) -> bool:
     try:
         parts = urlsplit(url.strip())
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        return url.strip().startswith(("http://", "https://")) and bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False
