@@ -9,9 +9,8 @@ import numpy as np
 from streamnb.answers import Prediction
 from streamnb.backend import Backend
 from streamnb.broker.protocol import Batch, Headers
-from streamnb.features.encoder import accepted
 from streamnb.features.messages import Decoded, Refusal
-from streamnb.features.values import Refused
+from streamnb.features.values import Refused, accepted
 from streamnb.publishing import ENCODERS, UNWRITABLE, Encode
 
 # The beginnings of the header names of W3C Trace Context, B3, Jaeger, Datadog, Sentry and AWS X-Ray.
