@@ -81,7 +81,7 @@ def plan_restore(
         else "keep today's offsets, so what was learned after the snapshot is not learned again"
     )
 
-    skips = [*header.skips, *(s for s in snapshot.skips if s not in header.skips)] if keep_skips else []
+    skips = [*snapshot.skips, *(skip for skip in header.skips if keep_skips and skip not in snapshot.skips)]
     skipping = since_s is not None or until_s is not None
     if skipping:
         skips.append(_skip(since_s, until_s, offsets))

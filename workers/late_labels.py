@@ -12,7 +12,7 @@ from streamnb.bayes import wire
 from streamnb.broker.protocol import Batch, Message
 from streamnb.config.section import seconds
 from streamnb.config.service import Config
-from streamnb.features.messages import Decoded, Refusal, parse
+from streamnb.features.messages import Decoded, Refusal, is_json, list_items, parse
 from streamnb.features.registry import Registry
 from streamnb.features.values import Refused
 from streamnb.feedback import Late, Resolver
@@ -30,8 +30,10 @@ _Place = tuple[int, int]
 
 class _Held(Struct, array_like=True):
     message: Message
-    rewritten: bytes | None
+    """For its dead letters."""
     listed: bool
+    rewritten: bool
+    """It was a list in another format, and its value is now msgpack."""
     lates: list[Late]
     until_s: float
 
@@ -107,7 +109,8 @@ class LateLabels:
             if not outcome.messages or outcome.messages[-1] is not held.message:
                 outcome.messages.append(held.message)
             index, at = lates[i].rank[3] if held.listed else None, len(outcome.messages) - 1
-            outcome.refusals.append(Refusal(at, index, "feedback", reasons[i], held.rewritten))
+            rewritten = held.message.value if held.rewritten else None
+            outcome.refusals.append(Refusal(at, index, "validate", reasons[i], rewritten))
         for place, left in waiting.items():
             if len(left) != len(source(place).lates):
                 outcome.held["{}:{}".format(*place)] = self._keep(place, source(place), left)
@@ -149,14 +152,21 @@ class LateLabels:
         message = batch.message(index)
         # In a replay, a label from before the window has no event to wait for.
         until_s = min(now_s, message.timestamp_ms / 1000 + config.window_s) + seconds(config.grace)
-        message = replace(message, headers=list(message.headers or ()))
-        return _Held(message, decoded.rewritten.get(index), bool(decoded.places[row] >= 0), [], until_s)
+        listed = bool(decoded.places[row] >= 0)
+        rewritten = decoded.rewritten.get(index) if listed else None
+        message = replace(message, value=rewritten or message.value, headers=list(message.headers or ()))
+        return _Held(message, listed, bool(rewritten), [], until_s)
 
     def _keep(self, place: _Place, held: _Held, left: list[Late]) -> bytes | None:
         if not left:
             del self._held[place]
             return None
-        self._held[place] = msgspec.structs.replace(held, lates=left)
+        message = held.message
+        if not self._config.dead_letters.payload:
+            message = replace(message, key=None, value=None, headers=[])
+        elif held.listed and message.value:
+            message = replace(message, value=_only(message.value, {late.rank[3] for late in left}))
+        self._held[place] = msgspec.structs.replace(held, message=message, lates=left)
         return wire.encode(self._held[place])
 
     def _take_turns(self, outcome: Outcome, turns: dict[int, int], ledger: Change) -> None:
@@ -168,3 +178,9 @@ class LateLabels:
         )
         outcome.turns = turns
         self._turns |= turns
+
+
+def _only(listed: bytes, places: set[int]) -> bytes:
+    """A list with null in place of its other events, which have no business in the store."""
+    items = [Raw(item) if place in places else None for place, item in enumerate(list_items(listed))]
+    return msgspec.json.encode(items) if is_json(listed) else msgspec.msgpack.encode(items)

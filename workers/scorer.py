@@ -20,6 +20,7 @@ from .worker import WAIT_S, Timer, Worker
 
 # With every class's probability in each prediction, a batch is kept to this many probabilities.
 _PROBABILITIES_PER_BATCH = 1_000_000
+_TOPIC_NOTE = "topic "
 
 
 class Scorer(Worker):
@@ -68,7 +69,7 @@ class Scorer(Worker):
                 self._resume(consumer)
             self._positioned = True
         except Reassigned as change:
-            self._partitions = change.partitions
+            self._partitions, self._undecoded = change.partitions, False
             self.log.info("%s", change)
         except OutOfRangeError:
             self._answered = {}
@@ -78,8 +79,8 @@ class Scorer(Worker):
     def close(self) -> None:
         self._replica.close()
         if self._consumer:
-            if self._answered and not self._memory.behind:
-                self._consumer.commit(self._answered)
+            if self._answered:
+                self._tell_kafka(self._consumer)
             self._consumer.close()
 
     def _wait_for_model(self) -> None:
@@ -95,10 +96,11 @@ class Scorer(Worker):
     def _resume(self, consumer: Consumer) -> None:
         consumer.pause()
         consumer.poll(1, 0)
-        committed = self._backend.broker.committed(self._group, self._topic)
-        topic = self._backend.topic(self._topic)
-        if topic.id != self._at_start.id:
+        if (topic := self._backend.topic(self._topic)).id != self._at_start.id:
             self._at_start, self._answered, self._uncommitted_starts = topic, {}, {}
+        # Commits are read before the ends that they are held against.
+        committed = self._committed()
+        topic = self._backend.topic(self._topic)
         starts = topic.first_offsets | self._uncommitted_starts | committed
         next_offsets = {p: max(starts.get(p, 0), self._answered.get(p, 0)) for p in self._partitions}
         if missing := "; ".join(gaps(self._topic, topic, next_offsets).values()):
@@ -120,8 +122,8 @@ class Scorer(Worker):
             # A commit can be lost to an outage, and on an idle topic no later one would make up for it.
             self._recommits_left -= 1
             self._recommit_timer.restart()
-            consumer.commit(self._answered)
-        self._outage.over()
+            self._tell_kafka(consumer)
+        self._going_on()
         self.vitals.holds(self._replica.version)
         ends = self._at_start.end_offsets
         if (
@@ -134,7 +136,7 @@ class Scorer(Worker):
 
     def _answer(self, batch: Batch) -> None:
         started_s = time.monotonic()
-        decoded = self._decoder.decode(batch.values, batch.headers)
+        decoded = self._decoded(self._decoder, batch)
         ids = replies.event_ids(batch, decoded, self.config.model.id)
         with self._replica.reading() as version:
             answers = answer(
@@ -154,9 +156,20 @@ class Scorer(Worker):
     def _commit(self, consumer: Consumer, next_offsets: Offsets) -> None:
         self._answered, self._recommits_left = dict(next_offsets), 3
         self._recommit_timer.restart()
+        self._tell_kafka(consumer)
+
+    def _tell_kafka(self, consumer: Consumer) -> None:
         # Events that are not yet in the ledger must be read again if this scorer dies.
         if not self._memory.behind:
-            consumer.commit(next_offsets)
+            consumer.commit(self._answered, dict.fromkeys(self._answered, _TOPIC_NOTE + self._at_start.id))
+
+    def _committed(self) -> Offsets:
+        """The group's offsets, but for any that were meant for an earlier topic of the same name."""
+        broker, own = self._backend.broker, _TOPIC_NOTE + self._at_start.id
+        # Notes first: a stale commit that is replaced meanwhile then costs repeats, and no event.
+        notes = broker.commit_notes(self._group, self._topic)
+        stale = {p for p, note in notes.items() if note.startswith(_TOPIC_NOTE) and note != own}
+        return {p: o for p, o in broker.committed(self._group, self._topic).items() if p not in stale}
 
     def _batch_messages(self) -> int:
         top = self.config.scorer.top
@@ -168,5 +181,5 @@ class Scorer(Worker):
     def _waiting(self) -> int:
         """How many of the messages that were there at the start the whole group has yet to answer."""
         done = self._at_start.first_offsets | self._uncommitted_starts
-        done |= self._backend.broker.committed(self._group, self._topic) | self._answered
+        done |= self._committed() | self._answered
         return sum(max(end - done[partition], 0) for partition, end in self._at_start.end_offsets.items())

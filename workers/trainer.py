@@ -62,7 +62,7 @@ class Trainer(Worker):
         try:
             self._run = self._advance(run) if run else self._resume()
         except Reassigned as change:
-            self._partitions = change.partitions
+            self._partitions, self._undecoded = change.partitions, False
             self.log.info("%s", change)
         except (Conflict, OutOfRangeError):
             pass
@@ -97,7 +97,7 @@ class Trainer(Worker):
         if batch.next_offsets and (batch.next_offsets != run.next_offsets or (run.late and run.late.due())):
             self._commit(run, batch)
             self._pace(started_s)
-        self._outage.over()
+        self._going_on()
         if self._drain and _reached(run.next_offsets, {p: self._ends.get(p, 0) for p in run.next_offsets}):
             header = self._journal.header()
             if header and _reached(header.offsets, self._ends) and not (run.late and run.late.holding):
@@ -152,7 +152,7 @@ class Trainer(Worker):
         self.vitals.learned(labeled.rows, accepted + late.accepted, refusals, time.monotonic() - started_s)
 
     def _decode(self, batch: Batch) -> Decoded:
-        decoded = self._decoder.decode(batch.values, batch.headers)
+        decoded = self._decoded(self._decoder, batch)
         # `learn` sends only lists, so other batches need no look at their headers.
         if (decoded.places >= 0).any() and (values := without_outdated(batch, self.config.model)):
             return self._decoder.decode(values, batch.headers)

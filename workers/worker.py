@@ -7,7 +7,9 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 
 from streamnb.backend import Backend
+from streamnb.broker.protocol import Batch
 from streamnb.errors import UnavailableError
+from streamnb.features.messages import Decoded, Decoder
 from streamnb.outage import Outage
 
 from .vitals import Vitals
@@ -48,6 +50,8 @@ class Worker(ABC):
         self._drain = drain
         self._fold_settings = self.config.model.fold_settings()
         self._outage = Outage(self.log, self.stop)
+        self._undecoded = False
+        """A batch waits for a Schema Registry, so an empty poll does not mean that the outage is over."""
         self.vitals = Vitals(backend, self.role)
         self._journal.store.verify()
 
@@ -74,6 +78,16 @@ class Worker(ABC):
 
     def _ready(self) -> bool:
         return not self._outage.ongoing
+
+    def _decoded(self, decoder: Decoder, batch: Batch) -> Decoded:
+        self._undecoded = True
+        decoded = decoder.decode(batch.values, batch.headers)
+        self._undecoded = False
+        return decoded
+
+    def _going_on(self) -> None:
+        if not self._undecoded:
+            self._outage.over()
 
     def _pace(self, started_s: float) -> None:
         if (left_s := started_s + _SHORTEST_BATCH_S - time.monotonic()) > 0:

@@ -94,12 +94,18 @@ def test_a_repeat_changes_nothing_even_if_the_id_is_scored_again(embedded):
 def test_a_label_waits_for_its_event_while_its_partition_goes_on(both):
     begin(both, grace="5m")
     after = texts(20, 1)
-    both.send("labeled", [[{"id": 0, "label": "a"}, {"id": 1, "label": "b"}], *after], partition=0)
+    both.send(
+        "labeled",
+        [[{"id": 0, "label": "a"}, {"id": 1, "label": "b"}, after[0] | {"card": "secret"}], *after[1:]],
+        partition=0,
+    )
     trainer = both.worker(Trainer)
     wait_for(lambda: trainer.step() or not both.status()["lag"])
     trainer.close()
     both.drain(Merger)
     both.assert_learned([SEED, *after])
+    (held,) = both.backend.journal.store.table(HELD).values()
+    assert b"secret" not in held
     model(both, "snapshot", "while-waiting")
 
     events = score(both, texts(2))
@@ -181,6 +187,14 @@ def test_restore_and_reset_know_which_label_the_model_holds(both):
     both.assert_learned(relabeled(events, {0: "a", 1: "c"}))
     change(both, "reset", "--forget-skips")
     both.assert_learned(relabeled(events, {0: "poison", 1: "c", 2: "poison"}))
+
+
+def test_learn_takes_a_table_of_ids_and_labels(embedded):
+    begin(embedded)
+    events = score(embedded, texts(2))
+    (embedded.folder / "labels.csv").write_text("id,label\n0,a\n1,b\n7,a\n")
+    assert 'the id "7"' in embedded.cli("learn", "labels.csv", status=1).stderr
+    embedded.assert_learned(relabeled(events, {0: "a", 1: "b"}))
 
 
 def test_rows_can_be_checked_before_they_are_sent(embedded):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The snapshot's name.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do it. Without this, only say what would be discarded.")]
 ForgetSkips = Annotated[
-    bool, typer.Option("--forget-skips", help="Replay the stretches that earlier restores left out.")
+    bool, typer.Option("--forget-skips", help="Replay the stretches that restores have left out.")
 ]
 
 
