@@ -108,7 +108,9 @@ class _Sender:
         try:
             self._send_file(path, check)
         except UnavailableError as error:
-            raise UnavailableError(f"{error}. Run the same command again: no row will count twice.") from None
+            raise UnavailableError(
+                f"{str(error).rstrip('.')}. Run the same command again: no row will count twice."
+            ) from None
 
     def _send_stream(self, path: str, check: Callable[[], None]) -> None:
         from streamnb import publishing
