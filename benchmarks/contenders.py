@@ -1,102 +1,96 @@
-"""How each contender learns a stream and then scores it. To add one, list it in CONTENDERS."""
+"""How each contender learns a stream and then scores it."""
 
 import json
-import os
 import sys
-from collections.abc import Callable
+import uuid
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
+from typing import Any
 
 import redis
 
+from tests.waiting import wait_for
+
 from .cpu import Process, redis_seconds, run
+from .peers import vowpal_wabbit
+from .servers import ENVIRONMENT, STREAMNB, Servers
 from .stream import Stream, verify
-
-ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith("STREAMNB_")}
-STREAMNB = Path(sys.executable).with_name("streamnb")
-CONFIGURATION = """
-[model.fields]
-text = { type = "text", family = "multinomial" }
-"""
-
-
-@dataclass(frozen=True)
-class Round:
-    stream: Stream
-    redis_url: str
-    folder: Path
 
 
 @dataclass(frozen=True)
 class Result:
-    """CPU seconds, by the part that used them. Accuracy is on the learned events: a check, not a score."""
+    """CPU µs an event, by the part that used them. Accuracy is on the learned events: a check, not a score."""
 
     learn: dict[str, float]
     score: dict[str, float]
-    accuracy: float | None
+    accuracy: float | None = None
 
 
-def peer(module: str, round: Round, predicts: bool = True) -> Result:
-    stream = round.stream
-    # Idle BLAS and OpenMP threads spin, which would be charged to the peer for no work.
-    environment = ENVIRONMENT | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+def peer(servers: Servers, stream: Stream, module: str, events: int, *options: object) -> Result:
+    """A peer that takes only the stream's first `events` is not charged for starting."""
+    events = min(events, stream.events)
     program = [sys.executable, "-m", f"benchmarks.peers.{module}"]
-    options = ["--servers", stream.servers, "--events", stream.events, "--model", round.folder / module]
+    options += ("--servers", stream.servers, "--events", events, "--model", servers.folder / module)
 
-    classes = sorted({label for label, _ in stream.examples})
-    learner = run(
-        [*program, "learn", *options, "--source", f"{stream.name}.labeled", "--classes", *classes],
-        environment,
-    )
-    verify(f"events learned by {module}", int(learner.output), stream.events)
+    def cost(*arguments: object) -> dict[str, float]:
+        process = run([*program, *arguments, *options], ENVIRONMENT)
+        report = json.loads(process.output)
+        verify(f"events taken by {module}", report["events"], events)
+        return {
+            module: 1e6 * (process.cpu_seconds if events == stream.events else report["seconds"]) / events
+        }
 
-    sink = stream.create_topic(module)
-    scorer = run(
-        [*program, "score", *options, "--source", f"{stream.name}.events", "--sink", sink], environment
-    )
-    stream.verify_length(sink)
-    accuracy = stream.verify_predictions(sink) if predicts else None
-    return Result({module: learner.cpu_seconds}, {module: scorer.cpu_seconds}, accuracy)
+    classes = sorted({row["label"] for row in stream.rows})
+    learn = cost("learn", "--source", f"{stream.name}.labeled", "--classes", *classes)
+    with stream.topic(f"answers-{uuid.uuid4().hex[:8]}") as sink:
+        score = cost("score", "--source", f"{stream.name}.events", "--sink", sink)
+        stream.verify_length(sink, events)
+        return Result(learn, score, None if module == "bare_loop" else stream.accuracy(sink, events))
 
 
-def streamnb(round: Round, configuration: str = CONFIGURATION) -> Result:
-    stream = round.stream
-    file = round.folder / "streamnb.toml"
-    file.write_text(configuration)
-    environment = ENVIRONMENT | {
-        "STREAMNB_CONFIG": str(file),
-        "STREAMNB_MODEL": stream.name,
-        "STREAMNB_KAFKA": stream.servers,
-        "STREAMNB_REDIS": round.redis_url,
-    }
-    sink = stream.create_topic("predictions")
-    stream.create_topic("dead-letters")
-    with redis.from_url(round.redis_url) as client:
+def wabbit(servers: Servers, stream: Stream) -> Result:
+    """It reads a file that is tokenised already, and is not charged for starting."""
+    file, classes = servers.folder / "examples.vw", sorted({row["label"] for row in stream.rows})
+    lines = [vowpal_wabbit.line(row, classes) for row in stream.rows]
+    file.write_text("".join(lines[i % len(lines)] for i in range(stream.events)))
+    program = [sys.executable, "-m", "benchmarks.peers.vowpal_wabbit", file, len(classes)]
+    report = json.loads(run(program, ENVIRONMENT).output)
+    verify("events taken by Vowpal Wabbit", report["events"], stream.events)
+    return Result({"vowpal_wabbit": 1e6 * report["seconds"] / stream.events}, {})
+
+
+def streamnb(
+    servers: Servers, stream: Stream, fields: dict[str, Any], driver: str = "confluent", workers: int = 1
+) -> Result:
+    topics = {topic: f"{stream.name}.{topic}" for topic in ("labeled", "events")}
+    name, environment = servers.new_model(model={"fields": fields}, topics=topics, kafka={"driver": driver})
+    with redis.from_url(servers.redis) as client:
         client.flushall()
 
-    def learned() -> float:
-        return json.loads(run([STREAMNB, "status", "--json"], environment).output)["examples"]
+    def drain(role: str) -> float:
+        with ExitStack() as stack:
+            processes = [
+                stack.enter_context(Process([STREAMNB, role, "--drain"], environment)) for _ in range(workers)
+            ]
+            for process in processes:
+                process.wait()
+        return sum(process.cpu_seconds for process in processes)
 
-    redis_before = redis_seconds(round.redis_url)
-    with Process([STREAMNB, "merger"], environment) as merger:
-        trainer = run([STREAMNB, "trainer", "--drain"], environment)
-        caught_up = learned() == stream.events
-        merger.stop()
-    learn = {"trainer": trainer.cpu_seconds, "merger": merger.cpu_seconds}
-    if not caught_up:
-        learn["merger"] += run([STREAMNB, "merger", "--drain"], environment).cpu_seconds
-    learn["redis"] = redis_seconds(round.redis_url) - redis_before
-    verify("events learned by streamnb", learned(), stream.events)
+    def learned() -> bool:
+        status = json.loads(run([STREAMNB, "status", "--json"], environment).output)
+        return status["examples"] == stream.events and status["tuned"]
 
-    redis_before = redis_seconds(round.redis_url)
-    score = {"scorer": run([STREAMNB, "scorer", "--drain"], environment).cpu_seconds}
-    score["redis"] = redis_seconds(round.redis_url) - redis_before
-    return Result(learn, score, stream.verify_predictions(sink))
-
-
-CONTENDERS: dict[str, Callable[[Round], Result]] = {
-    "bare-loop": partial(peer, "bare_loop", predicts=False),
-    "scikit-learn": partial(peer, "scikit_learn"),
-    "streamnb": streamnb,
-}
+    with stream.topic(f"{name}.predictions") as sink, stream.topic(f"{name}.dead-letters"):
+        before = redis_seconds(servers.redis)
+        with Process([STREAMNB, "merger"], environment) as merger:
+            learn = {"trainer": drain("trainer")}
+            wait_for(learned, 120, "the merger to have every event, and no more")
+            merger.stop()
+        learn |= {"merger": merger.cpu_seconds, "redis": (between := redis_seconds(servers.redis)) - before}
+        score = {"scorer": drain("scorer"), "redis": redis_seconds(servers.redis) - between}
+        if workers == 1:
+            stream.verify_length(sink, stream.events)
+        costs = (
+            {part: 1e6 * seconds / stream.events for part, seconds in task.items()} for task in (learn, score)
+        )
+        return Result(*costs, stream.accuracy(sink, stream.events))

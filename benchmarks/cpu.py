@@ -30,6 +30,7 @@ class Process:
             stdout=self._stdout,
             stderr=self._stderr,
         )
+        self.pid = self._process.pid
         return self
 
     def __exit__(self, *_: object) -> None:

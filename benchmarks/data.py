@@ -4,6 +4,7 @@ import gzip
 import itertools
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +14,17 @@ Example = tuple[str, str]  # label, text
 
 
 def file_of(folder: Path, name: str) -> Path:
-    return folder / f"{name}.train.jsonl.gz"
+    whole = folder / f"{name}.jsonl.gz"
+    return whole if whole.exists() else folder / f"{name}.train.jsonl.gz"
+
+
+def events_in(file: Path) -> list[dict[str, Any]]:
+    with gzip.open(file, "rt", encoding="utf-8") as lines:
+        return list(map(json.loads, lines))
 
 
 def repeated(file: Path, events: int) -> list[Example]:
-    with gzip.open(file, "rt", encoding="utf-8") as lines:
-        examples = [(str(row["label"]), row["text"]) for row in map(json.loads, lines)]
+    examples = [(str(row["label"]), row["text"]) for row in events_in(file)]
     return list(itertools.islice(itertools.cycle(examples), events))
 
 
@@ -35,3 +41,13 @@ def zipf(events: int, classes: int = 20, mean_words: int = 20) -> list[Example]:
         ranks[::5] += 50 * label
         examples.append((f"class{label}", " ".join(f"w{rank:03x}" for rank in ranks.tolist())))
     return examples
+
+
+def table(events: int, numbers: int = 12, categories: int = 2) -> list[dict[str, Any]]:
+    """Labeled rows of numbers and categories, in two classes."""
+    random = np.random.default_rng(0)
+    labels = random.integers(2, size=events)
+    columns = {"label": [f"class{label}" for label in labels.tolist()]}
+    columns |= {f"n{i}": random.normal(labels / (i + 1)).round(4).tolist() for i in range(numbers)}
+    columns |= {f"c{i}": [f"v{v}" for v in random.poisson(3 + labels).tolist()] for i in range(categories)}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

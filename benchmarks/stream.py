@@ -1,9 +1,11 @@
-"""One round's topics, which every contender reads, and the checks on what it wrote."""
+"""The topics that every contender reads, and the checks on what it wrote."""
 
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
 import msgpack
 from confluent_kafka import TopicPartition
@@ -11,10 +13,10 @@ from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from tests.waiting import wait_for
 
-from .data import Example
 from .peers.transport import Publisher, batches
 
 PARTITIONS = 12
+_PREDICTIONS_CHECKED = 100_000
 
 
 def verify(what: str, count: float, expected: int) -> None:
@@ -24,53 +26,59 @@ def verify(what: str, count: float, expected: int) -> None:
 
 @dataclass(frozen=True)
 class Stream:
-    """`<name>.labeled` and `<name>.events` hold the examples, one msgpack event a message."""
+    """`<name>.labeled` and `<name>.events` hold `events` msgpack events: the rows, over and over."""
 
     servers: str
     name: str
-    examples: list[Example]
+    rows: list[dict[str, Any]]
+    events: int
+    per_message: int
     admin: AdminClient
 
-    @property
-    def events(self) -> int:
-        return len(self.examples)
+    @contextmanager
+    def topic(self, name: str) -> Iterator[str]:
+        self.admin.create_topics([NewTopic(name, PARTITIONS)])[name].result()
+        wait_for(lambda: name in self.admin.list_topics(timeout=30).topics, 30, name)
+        yield name
+        self.admin.delete_topics([name])[name].result()
 
-    def create_topic(self, suffix: str) -> str:
-        topic = f"{self.name}.{suffix}"
-        self.admin.create_topics([NewTopic(topic, PARTITIONS)])[topic].result()
-        wait_for(lambda: topic in self.admin.list_topics(timeout=30).topics, 30, topic)
-        return topic
-
-    def verify_length(self, topic: str) -> None:
+    def verify_length(self, topic: str, events: int) -> None:
         latest = {TopicPartition(topic, partition): OffsetSpec.latest() for partition in range(PARTITIONS)}
         ends = [end.result().offset for end in self.admin.list_offsets(latest).values()]
-        verify(f"messages in {topic}", sum(ends), self.events)
+        verify(f"messages in {topic}", sum(ends), events // self.per_message)
 
-    def verify_predictions(self, topic: str) -> float:
-        """Check that every event has one prediction, and return the share that is right."""
-        self.verify_length(topic)
-        labels = {}
-        for batch in batches(self.servers, topic, self.events, 10_000):
-            for message in batch:
-                prediction = msgpack.unpackb(message.value())
-                if prediction["label"] is not None and 0 < prediction["probability"] <= 1:
-                    labels[prediction["id"]] = prediction["label"]
-        verify(f"events answered in {topic}", len(labels), self.events)
-        return sum(labels[f"e{i}"] == label for i, (label, _) in enumerate(self.examples)) / self.events
+    def accuracy(self, topic: str, events: int) -> float:
+        """The share of the first predictions that is right."""
+        right = []
+        for batch in batches(
+            self.servers, topic, min(events, _PREDICTIONS_CHECKED) // self.per_message, 10_000
+        ):
+            for answers in map(msgpack.unpackb, (message.value() for message in batch)):
+                for answer in answers if self.per_message > 1 else [answers]:
+                    right.append(
+                        answer["label"] == self.rows[int(answer["id"][1:]) % len(self.rows)]["label"]
+                    )
+        return sum(right) / len(right)
+
+    def fill(self, topic: str, rows: list[dict[str, Any]]) -> None:
+        publisher, pack = Publisher(self.servers, topic), msgpack.Packer().pack
+        events = ({"id": f"e{i}", **rows[i % len(rows)]} for i in range(self.events))
+        lists = iter(lambda: list(islice(events, self.per_message)), [])
+        messages = map(pack, lists if self.per_message > 1 else events)
+        while part := list(islice(messages, 100_000)):
+            publisher.deliver(part)
 
 
 @contextmanager
-def published(servers: str, examples: list[Example]) -> Iterator[Stream]:
+def published(
+    servers: str, rows: list[dict[str, Any]], events: int, per_message: int = 1
+) -> Iterator[Stream]:
     admin = AdminClient({"bootstrap.servers": servers})
-    stream = Stream(servers, f"bench-{uuid.uuid4().hex[:8]}", examples, admin)
-    Publisher(servers, stream.create_topic("labeled")).deliver(
-        msgpack.packb({"id": f"e{i}", "label": label, "text": text})
-        for i, (label, text) in enumerate(examples)
-    )
-    Publisher(servers, stream.create_topic("events")).deliver(
-        msgpack.packb({"id": f"e{i}", "text": text}) for i, (_, text) in enumerate(examples)
-    )
-    yield stream
-    topics = [topic for topic in admin.list_topics(timeout=30).topics if topic.startswith(stream.name)]
-    for deletion in admin.delete_topics(topics).values():
-        deletion.result()
+    stream = Stream(servers, f"bench-{uuid.uuid4().hex[:8]}", rows, events, per_message, admin)
+    with (
+        stream.topic(f"{stream.name}.labeled") as labeled,
+        stream.topic(f"{stream.name}.events") as unlabeled,
+    ):
+        stream.fill(labeled, rows)
+        stream.fill(unlabeled, [{key: value for key, value in row.items() if key != "label"} for row in rows])
+        yield stream

@@ -1,86 +1,146 @@
-"""CPU per event of learning and scoring text through a real broker, one event a message.
+"""CPU per event of learning and scoring through a real broker.
 
-The contenders take turns on the same messages, on a Kafka and a Redis of the benchmark's own. A cost
-is the CPU of whole processes, warm start included; streamnb's is that of all its workers and Redis.
-The broker's CPU is charged to nobody. Run it while the machine is otherwise idle.
+The contenders take turns on the same messages, on a Kafka and a Redis of the benchmark's own. streamnb's
+cost is the CPU of all its workers and Redis, warm start included. The broker's CPU is charged to nobody.
+Run it while the machine is otherwise idle.
 """
 
 import argparse
 import os
 import platform
 import sys
-import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-
-from tests.servers import KafkaServer, RedisServer, Unavailable
+from typing import Any
 
 from . import data, report
-from .contenders import CONTENDERS, Result, Round
-from .stream import published
+from .contenders import Result, peer, streamnb, wabbit
+from .servers import Servers, running
+from .stream import Stream, published
 
-REAL_SETS = ["sms_spam", "ag_news", "banking77"]
-REDIS_CONF = Path(__file__).parents[1] / "config" / "redis.conf"
+TEXTS = ["sms_spam", "ag_news", "banking77", "reuters_r8"]
+REAL_SETS = {
+    "words": TEXTS,
+    "auto": TEXTS,
+    "lists": TEXTS[:1],
+    "tables": ["elec2", "nsl_kdd"],
+    "kafka-python": TEXTS[:1],
+    "workers": [],
+}
+WORDS = {"text": {"type": "text", "family": "multinomial"}}
 WARM_UP_EVENTS = 30_000
+RIVER_EVENTS = 5_000
+
+Contenders = dict[str, Callable[[], Result]]
 
 
-class Broker(KafkaServer):
-    # With the optimising compiler, which the tests leave off to start sooner.
-    java_options = ("-Xms1g", "-Xmx1g")
+def contenders(scenario: str, servers: Servers, stream: Stream, args: argparse.Namespace) -> Contenders:
+    ours, theirs = partial(streamnb, servers, stream), partial(peer, servers, stream)
+    learner = partial(
+        theirs, "scikit_learn", args.peer_events or stream.events, "--batch-events", args.peer_batch
+    )
+    bare = partial(theirs, "bare_loop", stream.events)
+    match scenario:
+        case "words":
+            river = partial(theirs, "river_bayes", RIVER_EVENTS)
+            return {
+                "streamnb": partial(ours, WORDS),
+                "scikit-learn": learner,
+                "River": river,
+                "bare loop": bare,
+            }
+        case "auto":
+            return {
+                "streamnb": partial(ours, {"text": "text"}),
+                "scikit-learn": partial(learner, "--ngrams", 2),
+            }
+        case "lists":
+            drivers = {
+                "streamnb": partial(ours, WORDS),
+                "on kafka-python": partial(ours, WORDS, "kafka-python"),
+            }
+            return drivers | {"Vowpal Wabbit": partial(wabbit, servers, stream)}
+        case "tables":
+            fields = {
+                k: "category" if isinstance(v, str) else "number"
+                for k, v in stream.rows[0].items()
+                if k != "label"
+            }
+            learner = partial(theirs, "scikit_learn_table", args.peer_events or stream.events)
+            return {"streamnb": partial(ours, fields), "scikit-learn": learner}
+        case "kafka-python":
+            return {
+                "streamnb": partial(ours, WORDS, scenario),
+                "bare loop": partial(bare, "--driver", scenario),
+            }
+    return {"streamnb": partial(ours, WORDS)} | {
+        f"{n} of each": partial(ours, WORDS, workers=n) for n in (2, 4, 8)
+    }
+
+
+def rows_of(scenario: str, name: str, args: argparse.Namespace) -> list[dict[str, Any]]:
+    if name != "generated":
+        return data.events_in(data.file_of(args.data, name))
+    if scenario == "tables":
+        return data.table(min(args.events, 200_000))
+    return [{"label": label, "text": text} for label, text in data.zipf(args.events)]
 
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.throughput", description=__doc__)
     add = parser.add_argument
-    add("--data", type=Path, metavar="FOLDER", help="holds SET.train.jsonl.gz, with the keys label and text")
     add(
-        "--sets", nargs="+", metavar="SET", help=f"default: {' '.join(REAL_SETS)}; generated text always runs"
+        "--data",
+        type=Path,
+        metavar="FOLDER",
+        help="holds SET.train.jsonl.gz; without it, only generated sets run",
     )
-    add("--events", type=int, default=500_000, metavar="N", help="default: %(default)s")
+    add("--scenarios", nargs="+", choices=REAL_SETS, default=list(REAL_SETS))
+    add("--sets", nargs="+", metavar="SET", help='default: those of each scenario, and "generated"')
+    add("--events", type=int, default=1_500_000, metavar="N", help="default: %(default)s")
+    add(
+        "--peer-events",
+        type=int,
+        metavar="N",
+        help="time scikit-learn on the first N only, without its start",
+    )
+    add(
+        "--peer-batch",
+        type=int,
+        default=50_000,
+        metavar="N",
+        help="scikit-learn's batch; default: %(default)s",
+    )
     add("--repeats", type=int, default=3, metavar="R", help="default: %(default)s")
-    add("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     args = parser.parse_args()
-    if args.events < 1 or args.repeats < 1:
-        parser.error("--events and --repeats must be at least 1")
-    args.sets = [name for name in args.sets or (REAL_SETS if args.data else []) if name != data.GENERATED]
-    for name in args.sets:
-        if not args.data:
-            parser.error(f"pass --data with the folder that holds {name}")
-        if not data.file_of(args.data, name).is_file():
-            parser.error(f"there is no {data.file_of(args.data, name)}")
+    if args.events < 100 or args.events % 100 or args.repeats < 1:
+        parser.error("--events must be a multiple of 100, and --repeats at least 1")
+    if set(args.sets or ()) - {"generated"} and not args.data:
+        parser.error("pass --data with the folder that holds the sets")
     return args
-
-
-def measure(args: argparse.Namespace, servers: str, redis_url: str, folder: Path) -> None:
-    def play(examples: list[data.Example], title: str) -> dict[str, Result]:
-        print(title, file=sys.stderr)
-        with published(servers, examples) as stream:
-            return {name: CONTENDERS[name](Round(stream, redis_url, folder)) for name in args.contenders}
-
-    print(f"{args.events:,} events, median of {args.repeats}", end="; ")
-    print(f"Python {platform.python_version()}, {os.cpu_count()} {platform.machine()} cores", flush=True)
-    for name in [*args.sets, data.GENERATED]:
-        if name == data.GENERATED:
-            examples = data.zipf(args.events)
-        else:
-            examples = data.repeated(data.file_of(args.data, name), args.events)
-        # Each set has its own, since its text may reach code that has not been compiled yet.
-        play(examples[:WARM_UP_EVENTS], f"{name}: warming up")
-        rounds = [play(examples, f"{name}: round {i + 1} of {args.repeats}") for i in range(args.repeats)]
-        results = {contender: [one[contender] for one in rounds] for contender in args.contenders}
-        print(f"\n{name}\n\n{report.table(results, args.events)}", flush=True)
 
 
 def main() -> None:
     args = arguments()
-    try:
-        with (
-            tempfile.TemporaryDirectory(prefix="streamnb-bench-") as folder,
-            Broker(Path(folder, "kafka")) as kafka,
-            RedisServer(Path(folder, "redis"), REDIS_CONF) as redis,
-        ):
-            measure(args, kafka.servers, redis.url, Path(folder))
-    except Unavailable as error:
-        sys.exit(f"To run the benchmark, {error}.")
+    print(f"{args.events:,} events, median of {args.repeats}", end="; ")
+    print(f"Python {platform.python_version()}, {os.cpu_count()} {platform.machine()} cores", flush=True)
+    with running() as servers:
+        for scenario in args.scenarios:
+            per_message = 100 if scenario == "lists" else 1
+            for name in args.sets or [*(REAL_SETS[scenario] if args.data else ()), "generated"]:
+                print(f"{scenario} on {name}", file=sys.stderr)
+                rows = rows_of(scenario, name, args)
+                # Each set may reach code that has not been compiled yet.
+                with published(servers.kafka, rows, WARM_UP_EVENTS, per_message) as stream:
+                    contenders(scenario, servers, stream, args)["streamnb"]()
+                with published(servers.kafka, rows, args.events, per_message) as stream:
+                    players = contenders(scenario, servers, stream, args)
+                    rounds = [
+                        {player: play() for player, play in players.items()} for _ in range(args.repeats)
+                    ]
+                results = {player: [one[player] for one in rounds] for player in players}
+                print(f"\n{scenario} on {name}\n\n{report.table(results)}", flush=True)
 
 
 if __name__ == "__main__":

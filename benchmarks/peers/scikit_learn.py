@@ -2,50 +2,41 @@
 
 import argparse
 import pickle
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import msgpack
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.naive_bayes import MultinomialNB
 
-from .transport import Publisher, batches, start
-
-VECTORIZER = HashingVectorizer(n_features=2**18, alternate_sign=False, norm=None)
+from .transport import decoded, publish, serve
 
 
-def vectorized(args: argparse.Namespace) -> Iterator[tuple[list[dict[str, Any]], Any]]:
-    for batch in batches(args.servers, args.source, args.events, args.batch_events):
-        events = [msgpack.unpackb(message.value()) for message in batch]
-        yield events, VECTORIZER.transform([event["text"] for event in events])
+def counts(events: list[dict[str, Any]], ngrams: int) -> Any:
+    vectorizer = HashingVectorizer(n_features=2**18, alternate_sign=False, norm=None, ngram_range=(1, ngrams))
+    return vectorizer.transform([event["text"] for event in events])
 
 
-def learn(args: argparse.Namespace) -> None:
+def learn(args: argparse.Namespace) -> int:
     model = MultinomialNB()
-    for events, counts in vectorized(args):
-        model.partial_fit(counts, [event["label"] for event in events], classes=args.classes)
+    for events in decoded(args):
+        model.partial_fit(
+            counts(events, args.ngrams), [event["label"] for event in events], classes=args.classes
+        )
     with Path(args.model).open("wb") as file:
         pickle.dump(model, file, protocol=5)
-    print(int(model.class_count_.sum()))
+    return int(model.class_count_.sum())
 
 
-def score(args: argparse.Namespace) -> None:
+def score(args: argparse.Namespace) -> int:
     with Path(args.model).open("rb") as file:
         model = pickle.load(file)
-    publisher = Publisher(args.servers, args.sink)
-    pack = msgpack.Packer().pack
-    for events, counts in vectorized(args):
-        probabilities = model.predict_proba(counts)
-        labels = model.classes_[probabilities.argmax(axis=1)].tolist()
-        publisher.deliver(
-            pack({"id": event["id"], "label": label, "probability": probability})
-            for event, label, probability in zip(
-                events, labels, probabilities.max(axis=1).tolist(), strict=True
-            )
-        )
+
+    def predict(events: list[dict[str, Any]]) -> Any:
+        table = model.predict_proba(counts(events, args.ngrams))
+        return zip(model.classes_[table.argmax(axis=1)].tolist(), table.max(axis=1).tolist(), strict=True)
+
+    return publish(args, predict)
 
 
 if __name__ == "__main__":
-    args = start()
-    {"learn": learn, "score": score}[args.task](args)
+    serve(learn, score)

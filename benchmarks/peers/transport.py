@@ -2,18 +2,23 @@
 
 import argparse
 import gc
+import json
 import sys
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
+import msgpack
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
 
 STALL_SECONDS = 60
 
+Task = Callable[[argparse.Namespace], int]
 
-def start() -> argparse.Namespace:
-    """Set up a peer's process, and return its arguments."""
+
+def serve(learn: Task, score: Task) -> None:
+    """Run a peer's process. A task returns the events that it took, which are printed with its CPU time."""
     # A batch holds no cycles, and collecting while it is built would only slow the peer.
     gc.disable()
     parser = argparse.ArgumentParser()
@@ -25,7 +30,29 @@ def start() -> argparse.Namespace:
     parser.add_argument("--batch-events", type=int, default=10_000)
     parser.add_argument("--model", help="the file that learning writes and scoring reads")
     parser.add_argument("--classes", nargs="+")
-    return parser.parse_args()
+    parser.add_argument("--ngrams", type=int, default=1)
+    parser.add_argument("--driver", default="confluent")
+    args = parser.parse_args()
+    started = time.process_time()
+    events = {"learn": learn, "score": score}[args.task](args)
+    print(json.dumps({"events": events, "seconds": time.process_time() - started}))
+
+
+def decoded(args: argparse.Namespace) -> Iterator[list[dict[str, Any]]]:
+    for batch in batches(args.servers, args.source, args.events, args.batch_events):
+        yield [msgpack.unpackb(message.value()) for message in batch]
+
+
+def publish(args: argparse.Namespace, predict: Callable[[list[Any]], Iterable[tuple[str, float]]]) -> int:
+    """Answer every event with the label and the probability that `predict` gives."""
+    publisher, pack, count = Publisher(args.servers, args.sink), msgpack.Packer().pack, 0
+    for events in decoded(args):
+        publisher.deliver(
+            pack({"id": event["id"], "label": label, "probability": probability})
+            for event, (label, probability) in zip(events, predict(events), strict=True)
+        )
+        count += len(events)
+    return count
 
 
 def batches(servers: str, topic: str, events: int, batch_events: int) -> Iterator[list[Message]]:

@@ -7,7 +7,7 @@ from ..config.model import Settings
 from ..config.section import suggest
 from .events import PREVIOUS_LABEL, Events
 from .registry import Registry
-from .values import Refused, name_of, names, quoted, refuse
+from .values import Refused, names, quoted, refuse
 
 
 class Labels:
@@ -15,6 +15,8 @@ class Labels:
 
     def __init__(self, events: Events, settings: Settings, refused: Refused) -> None:
         self._settings, self._refused = settings, refused
+        allowed = settings.labels.allowed
+        self._allowed = None if allowed is None else set(map(str, allowed))
         key, previous = settings.model.label, events.values(PREVIOUS_LABEL)
         self.names, self.new = names(events.values(key), key, refused)
         self.old = np.full(events.count, -1)
@@ -51,11 +53,8 @@ class Labels:
             return f"the label has {len(label):,} characters, and limits.label_length is {longest:,}"
         if label.encode(errors="replace").decode() != label:
             return f"the label {quoted(label)} is not valid Unicode"
-        if rules.allowed is not None and not any(
-            name in rules.allowed or name in map(name_of, rules.allowed)
-            for name in (label, rules.rename.get(label))
-        ):
-            return f"the label {quoted(label)} is not in labels.allowed. {suggest(label, map(name_of, rules.allowed))}"
+        if self._allowed is not None and not {label, rules.rename.get(label, label)} & self._allowed:
+            return f"the label {quoted(label)} is not in labels.allowed. {suggest(label, sorted(self._allowed))}"
         return None
 
     def _refuse(self, problems: list[str | None], new: Ints, old: Ints) -> None:
