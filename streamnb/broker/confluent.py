@@ -15,7 +15,7 @@ from .confluent_consumer import ConfluentConsumer
 from .confluent_producer import ConfluentProducer
 from .kafka_broker import TIMEOUT_S, KafkaBroker, Layout
 from .kafka_errors import TOPIC_EXISTS, UNKNOWN_TOPIC
-from .protocol import Consumer, Noted, Offsets, Producer
+from .protocol import Consumer, Noted, Offsets, Producer, Resource
 
 T = TypeVar("T")
 
@@ -25,6 +25,7 @@ class ConfluentBroker(KafkaBroker):
         super().__init__(config, "confluent")
         self._connection = Connection(config, self.reporter)
         self._client: AdminClient | None = None
+        self._onlookers: dict[str, ck.Consumer] = {}
 
     def consumer(self, topic: str, group: str | None) -> Consumer:
         return ConfluentConsumer(self, topic, group)
@@ -34,6 +35,8 @@ class ConfluentBroker(KafkaBroker):
 
     def close(self) -> None:
         self._client = None
+        while self._onlookers:
+            self._onlookers.popitem()[1].close()
 
     def _admin(self) -> AdminClient:
         if self._client is None:
@@ -83,15 +86,40 @@ class ConfluentBroker(KafkaBroker):
         futures = self._admin().create_topics([NewTopic(topic, self.config.partitions)])
         self._results(f"create topic {topic}", futures, TOPIC_EXISTS)
 
+    def _rights(self, kind: Resource, name: str) -> set[str]:
+        admin = self._admin()
+        futures = (
+            admin.describe_topics(ck.TopicCollection([name]), include_authorized_operations=True)
+            if kind == "topic"
+            else admin.describe_consumer_groups([name], include_authorized_operations=True)
+        )
+        allowed = self._results(f"describe {kind} {name}", futures)[name].authorized_operations
+        return {operation.name for operation in allowed or ()}
+
     def _committed(self, group: str, topic: str, partitions: int) -> Noted:
         doing = f"read the offsets of group {group}"
-        request = ck.ConsumerGroupTopicPartitions(
-            group, [TopicPartition(topic, p) for p in range(partitions)]
+        # The admin client's call for this crashes the process while the group's coordinator starts or moves
+        # (librdkafka issue 5040). A consumer that never subscribes can ask without joining the group.
+        if group not in self._onlookers:
+            settings = {"group.id": group, "enable.auto.commit": False}
+            self._onlookers[group] = self._connection.open(ck.Consumer, settings)
+        places = self._look(
+            self._onlookers[group], doing, [TopicPartition(topic, p) for p in range(partitions)]
         )
-        places = self._results(doing, self._admin().list_consumer_group_offsets([request]))[
-            group
-        ].topic_partitions
         for place in places:
             if place.error:
                 raise self._connection.error(doing, place.error)
         return {place.partition: (place.offset, place.metadata or "") for place in places}
+
+    def _look(self, onlooker: ck.Consumer, doing: str, places: list[TopicPartition]) -> list[TopicPartition]:
+        deadline = time.monotonic() + TIMEOUT_S
+        while True:
+            try:
+                return onlooker.committed(places, 1)
+            except ck.KafkaException as failure:
+                # A denial comes as a notice, while the request itself only times out.
+                notice = onlooker.poll(0)
+                error = failure.args[0] if notice is None else notice.error()
+                if (error and error.code() > 0) or time.monotonic() > deadline:
+                    raise self._connection.error(doing, error) from None
+            time.sleep(0.05)

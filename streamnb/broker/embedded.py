@@ -14,7 +14,7 @@ from ..database import Database
 from .batching import MAX_MESSAGE_BYTES, Indices, Outgoing, Rotation, pieces
 from .embedded_consumer import EmbeddedConsumer, end_offsets
 from .embedded_group import Membership
-from .protocol import Consumer, Headers, MissingTopicError, Offsets, Producer, Topic
+from .protocol import Consumer, Headers, MissingTopicError, Offsets, Producer, Resource, Topic
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS broker_topics (topic TEXT PRIMARY KEY, id TEXT NOT NULL) WITHOUT ROWID;
@@ -72,6 +72,9 @@ class EmbeddedBroker:
         with self._database.transaction() as sql:
             query = "SELECT partition, note FROM broker_commits WHERE group_name = ? AND topic = ?"
             return dict(sql.execute(query, (group, topic)))
+
+    def rights(self, kind: Resource, name: str) -> set[str] | None:
+        return None
 
     def consumer(self, topic: str, group: str | None) -> Consumer:
         found = self.topic(topic)

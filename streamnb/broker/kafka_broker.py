@@ -12,7 +12,7 @@ from typing import TypeVar
 from ..config.kafka import KafkaConfig
 from ..errors import StreamnbError
 from .kafka_errors import Reporter, SettlingError
-from .protocol import MissingTopicError, Noted, Offsets, Topic
+from .protocol import MissingTopicError, Noted, Offsets, Resource, Topic
 
 T = TypeVar("T")
 
@@ -53,6 +53,9 @@ class KafkaBroker(ABC):
     def _committed(self, group: str, topic: str, partitions: int) -> Noted: ...
 
     @abstractmethod
+    def _rights(self, kind: Resource, name: str) -> set[str]: ...
+
+    @abstractmethod
     def close(self) -> None:
         """Drop the connection that these requests use. The next request makes a new one."""
 
@@ -84,6 +87,9 @@ class KafkaBroker(ABC):
 
     def commit_notes(self, group: str, topic: str) -> dict[int, str]:
         return {partition: note for partition, (_, note) in self._noted(group, topic).items()}
+
+    def rights(self, kind: Resource, name: str) -> set[str] | None:
+        return self._ask(lambda: self._rights(kind, name)) or None
 
     def _noted(self, group: str, topic: str) -> Noted:
         def read() -> Noted:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,7 +14,10 @@ from numpy.typing import NDArray
 
 from .batching import MAX_BATCH_BYTES, Commits, lengths
 from .kafka_broker import REFRESH_S, KafkaBroker
-from .protocol import Batch, Headers, Message, Noted, Offsets, OutOfRangeError, Reassigned
+from .protocol import Batch, Headers, Message, MissingTopicError, Noted, Offsets, OutOfRangeError, Reassigned
+
+# To delete a topic, make it again, write to it and have a client find it there takes longer than this.
+_SAME_TOPIC_FOR_S = 0.1
 
 
 class Columns(NamedTuple):
@@ -87,7 +91,8 @@ class KafkaConsumer(ABC):
         self._refresh_at = 0.0
         self._closed = False
         # The clients would retry a missing topic or a refused login in silence.
-        broker.layout(topic)
+        self._confirmed_at = time.monotonic()
+        self._topic_id: bytes | None = broker.layout(topic).id
 
     @abstractmethod
     def _fetch(self, max_messages: int, wait_s: float) -> None:
@@ -115,6 +120,7 @@ class KafkaConsumer(ABC):
             if not self._announced:
                 self._announced = True
                 raise Reassigned(self._assigned or [])
+            self._confirm_topic()
             batch = self._hand_out(max_messages)
             wait_s = deadline - time.monotonic()
             if batch.values or wait_s < 0.001:
@@ -168,6 +174,19 @@ class KafkaConsumer(ABC):
             f"{self._broker.address}: partition {partition} of topic {self._topic} "
             f"does not hold offset {self._positions.get(partition)}"
         )
+
+    def _confirm_topic(self) -> None:
+        """The clients read on at the same offsets in a topic that was made again, and hide an outage."""
+        now = time.monotonic()
+        if now - self._confirmed_at < (_SAME_TOPIC_FOR_S if self._fetched else REFRESH_S):
+            return
+        topic_id = None
+        with suppress(MissingTopicError):
+            topic_id = self._broker.layout(self._topic).id
+        known, self._topic_id, self._confirmed_at = self._topic_id, topic_id, now
+        if topic_id != known:
+            self.pause()
+            raise OutOfRangeError(f"{self._broker.address}: topic {self._topic} has been deleted")
 
     def _take_every_partition(self) -> None:
         if time.monotonic() >= self._refresh_at:

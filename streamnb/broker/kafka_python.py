@@ -15,7 +15,7 @@ from .kafka_errors import UNKNOWN_TOPIC
 from .kafka_python_client import Connector
 from .kafka_python_consumer import KafkaPythonConsumer
 from .kafka_python_producer import KafkaPythonProducer
-from .protocol import Consumer, Noted, Offsets, Producer
+from .protocol import Consumer, Noted, Offsets, Producer, Resource
 
 
 class KafkaPythonBroker(KafkaBroker):
@@ -65,6 +65,15 @@ class KafkaPythonBroker(KafkaBroker):
     def _create(self, topic: str) -> None:
         with self._admin(f"create topic {topic}") as admin, suppress(errors.TopicAlreadyExistsError):
             admin.create_topics({topic: {"num_partitions": self.config.partitions}})
+
+    def _rights(self, kind: Resource, name: str) -> set[str]:
+        with self._admin(f"describe {kind} {name}") as admin:
+            found = (
+                admin.describe_topics([name])[0]
+                if kind == "topic"
+                else admin.describe_groups([name], include_authorized_operations=True)[name]
+            )
+        return set(found.get("authorized_operations") or ())
 
     def _committed(self, group: str, topic: str, partitions: int) -> Noted:
         with self._admin(f"read the offsets of group {group}") as admin:

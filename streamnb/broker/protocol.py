@@ -7,7 +7,7 @@ the same object works again once the broker is back.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ Offsets = dict[int, int]
 """Partition to the next offset to read."""
 Noted = dict[int, tuple[int, str]]
 """Partition to a committed offset and the note that goes with it."""
+Resource = Literal["topic", "group"]
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Reassigned(Exception):
 
 
 class OutOfRangeError(GapError):
-    """A partition does not hold the offset to be read next. The consumer is silent until `seek`."""
+    """A partition lacks the next offset, or the topic was made again. The consumer is silent until `seek`."""
 
 
 class MissingTopicError(UnavailableError):
@@ -147,6 +148,9 @@ class Broker(Protocol):
 
     def commit_notes(self, group: str, topic: str) -> dict[int, str]:
         """The note committed with each of those offsets, which may be empty."""
+
+    def rights(self, kind: Resource, name: str) -> set[str] | None:
+        """The operations allowed on a topic that exists or on a group, such as "READ". None if not told."""
 
     def consumer(self, topic: str, group: str | None) -> Consumer:
         """Join `group`. With None, take every partition and join nothing."""

@@ -141,7 +141,9 @@ def test_a_recreated_topic_has_a_new_id_and_the_same_objects_work(
     broker.create_topic(topic)
     assert broker.topic(topic).id not in ("", old_id)
 
-    producer.send(topic, [b"new"], partition=0)
+    producer.send(topic, [b"new", *[b"later"] * 9], partition=0)
+    with pytest.raises(OutOfRangeError):
+        reader.read(6)
     reader.stored.clear()
     reader.consumer.seek({0: 0, 1: 0, 2: 0})
     assert reader.read(6)[5].value == b"new"
