@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help install demo test lint up down bench
+.PHONY: help install demo test lint up down bench chaos soak
 
 help:
 	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1: \2/p' Makefile
@@ -38,3 +38,9 @@ down: install ## stop them and delete their data
 
 bench: install ## compare CPU per event with scikit-learn (ARGS go to benchmarks.throughput)
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
+
+chaos: install ## inject 500 random faults, checking the model after each round (ARGS="--faults N --seed S")
+	$(BIN)/python -m tests.faults.chaos $(ARGS)
+
+soak: install ## stream for 15 minutes, and fail unless memory stays level (ARGS="--minutes N")
+	$(BIN)/python -m tests.faults.soak $(ARGS)

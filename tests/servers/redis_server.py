@@ -2,6 +2,8 @@
 
 import socket
 
+import redis
+
 from . import installation
 from .process import HOST, Server, free_port
 
@@ -14,6 +16,10 @@ class RedisServer(Server):
         self.extra_args = list(extra_args)
         self.port = free_port()
         self.url = f"redis://{HOST}:{self.port}/0"
+
+    def used_memory_bytes(self):
+        with redis.Redis(HOST, self.port) as client:
+            return client.info("memory")["used_memory"]
 
     def _prepare(self):
         # `make down` knows its servers by their command lines, which Redis would otherwise rewrite.
