@@ -3,12 +3,14 @@
 import json
 import os
 import re
+import secrets
 import subprocess
 import sys
 from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
+import httpx
 import pytest
 import redis
 import yaml
@@ -20,6 +22,7 @@ from tests.waiting import wait_for
 ROOT = Path(__file__).parents[1]
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 ROLES = ("trainer", "merger", "scorer")
+TOKEN = secrets.token_hex(16)
 ENTRYPOINT = json.loads(re.search(r"^ENTRYPOINT (.*)", (ROOT / "Dockerfile").read_text(), re.M)[1])
 
 
@@ -52,13 +55,27 @@ class Stack:
         address = r"(?:kafka|redis|localhost|127\.0\.0\.1|(?<=//)):(\d+)"
         return re.sub(address, lambda match: f"127.0.0.1:{self.ports[match[1]]}", value)
 
+    def own(self, service, value):
+        """A service has a container's ports to itself, and the user's shell gives it the token."""
+        value = re.sub(r"\b(9470|8000)\b", lambda match: str(self.ports[service, match[1]]), value)
+        return value.replace("0.0.0.0", "127.0.0.1").replace("${STREAMNB_TOKEN:-}", TOKEN)
+
     def container(self, service, *arguments):
         """subprocess's arguments for the service's own command, or as in `docker compose run`."""
         settings = SERVICES[service]["environment"]
-        environment = {key: self.local(outside(service, value)) for key, value in settings.items()}
+        environment = {key: self.local(self.own(service, outside(service, v))) for key, v in settings.items()}
         environment["PATH"] = str(Path(sys.executable).parent)
-        command = [*ENTRYPOINT, *(arguments or SERVICES[service]["command"])]
+        command = [
+            *ENTRYPOINT,
+            *(arguments or (self.own(service, word) for word in SERVICES[service]["command"])),
+        ]
         return {"args": command, "env": os.environ | environment, "cwd": self.folder}
+
+    def is_healthy(self, service):
+        _, *check = (self.own(service, word) for word in SERVICES[service]["healthcheck"]["test"])
+        return (
+            subprocess.run(**self.container(service) | {"args": check}, capture_output=True).returncode == 0
+        )
 
     def run(self, *arguments, rows=()):
         lines = "".join(json.dumps(row) + "\n" for row in rows)
@@ -89,6 +106,13 @@ def test_workers_can_be_scaled_and_write_only_to_the_compiler_cache(role):
     assert re.search(r"NUMBA_CACHE_DIR=(\S+)", (ROOT / "Dockerfile").read_text())[1] in mounts(role)
 
 
+def test_the_web_service_is_asked_for_and_has_no_token_of_its_own():
+    web = SERVICES["web"]
+    assert web["profiles"] and web["environment"]["STREAMNB_TOKEN"] == "${STREAMNB_TOKEN:-}"
+    assert web["ports"][0].endswith(f":{web['command'][-1]}")
+    assert (web["read_only"], web["user"]) == (True, "10001")
+
+
 def test_kafka_keeps_its_data_in_a_volume_and_answers_on_the_published_port(stack):
     assert SERVICES["kafka"]["environment"]["KAFKA_LOG_DIRS"] in mounts("kafka")
     published = stack.local(SERVICES["kafka"]["ports"][0].rpartition(":")[0])
@@ -114,12 +138,14 @@ def test_the_workers_turn_an_event_into_a_prediction(stack):
     labeled = [{"label": "spam", "text": "win a prize"}, {"label": "ham", "text": "see you at lunch"}] * 10
     with ExitStack() as cleanup:
         workers = []
-        for role in ROLES:
+        services = (*ROLES, "web")
+        assert not any(map(stack.is_healthy, services))
+        for role in services:
             workers.append(cleanup.enter_context(subprocess.Popen(**stack.container(role))))
             cleanup.callback(workers[-1].kill)
 
         def ask(*arguments):
-            assert [worker.poll() for worker in workers] == [None] * len(ROLES)
+            assert [worker.poll() for worker in workers] == [None] * len(services)
             return stack.run(*arguments)
 
         stack.run("send", "-", "--to", "labeled", rows=labeled)
@@ -129,6 +155,14 @@ def test_the_workers_turn_an_event_into_a_prediction(stack):
         prediction = json.loads(output.splitlines()[0])
         assert (prediction["id"], prediction["label"]) == ("m1", "spam")
 
+        wait_for(lambda: all(map(stack.is_healthy, services)), 60, "the health checks")
+        with httpx.Client(
+            base_url=stack.own("web", "http://127.0.0.1:8000"), trust_env=False, timeout=60
+        ) as web:
+            event, bearer = {"text": "a prize"}, {"Authorization": f"Bearer {TOKEN}"}
+            assert web.post("/predict", json=event).status_code == 401
+            wait_for(lambda: web.post("/predict", json=event, headers=bearer).json().get("label") == "spam")
+
         for worker in workers:
             worker.terminate()
-        assert [worker.wait(30) for worker in workers] == [0] * len(ROLES)
+        assert [worker.wait(30) for worker in workers] == [0] * len(services)
