@@ -59,7 +59,7 @@ def require_same_folding(backend: Backend, fold_settings: dict[str, object], whe
 def plan_restore(
     backend: Backend, name: str, since_s: float | None, until_s: float | None, replay: bool, keep_skips: bool
 ) -> Plan:
-    header, labeled = _header(backend), backend.config.topics.labeled
+    header, labeled = stored_header(backend), backend.config.topics.labeled
     snapshot = snapshots.find(backend.journal, name)
     require_same_folding(backend, snapshot.fold_settings, f'the snapshot "{name}"')
     topic = backend.topic(labeled)
@@ -104,7 +104,7 @@ def plan_restore(
 
 
 def plan_reset(backend: Backend, keep_skips: bool) -> Plan:
-    header, labeled = _header(backend), backend.config.topics.labeled
+    header, labeled = stored_header(backend), backend.config.topics.labeled
     topic, fold_settings = backend.topic(labeled), backend.config.model.fold_settings()
     identity, firsts = f"{labeled}/{topic.id}", topic.first_offsets
     count = sum(topic.end_offsets.values()) - sum(firsts.values())
@@ -124,7 +124,7 @@ def plan_reset(backend: Backend, keep_skips: bool) -> Plan:
 def plan_import(backend: Backend, model: Model, where: str) -> Plan:
     fold_settings = model.settings.model.fold_settings()
     require_same_folding(backend, fold_settings, where)
-    header = _header(backend)
+    header = stored_header(backend)
     identity, offsets, origins = _today(backend, header)
     beginning = Beginning(fold_settings, identity, offsets, origins, header.skips, model=model)
     notes = [f"take the {model.state.examples:,} examples of {where}, and learn on from today's offsets"]
@@ -174,7 +174,8 @@ def _register(registry: SharedRegistry, model: Model, where: str) -> None:
     require_fit()
 
 
-def _header(backend: Backend) -> Header:
+def stored_header(backend: Backend) -> Header:
+    """However the model folds. An empty store gets one."""
     return backend.journal.header() or backend.journal.open(backend.config.model.fold_settings())
 
 

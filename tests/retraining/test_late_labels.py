@@ -3,6 +3,7 @@
 import json
 import random
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,6 +12,8 @@ from streamnb.features.encoder import Encoder
 from streamnb.features.messages import parse
 from streamnb.features.registry import Registry
 from streamnb.store.journal import HELD
+from streamnb.store.late_labels import Ledger
+from streamnb.store.protocol import Conflict
 from tests.states import MIXED_FIELDS, mixed, texts
 from tests.waiting import wait_for
 from workers import late_labels
@@ -89,6 +92,42 @@ def test_a_repeat_changes_nothing_even_if_the_id_is_scored_again(embedded):
     instant()
     teach(embedded, [{"id": 1, "label": "b"}])
     embedded.assert_learned(relabeled(events, {0: "a", 1: "b"}))
+
+
+def test_of_two_trainers_that_read_an_ids_labels_at_once_only_one_commits(both):
+    begin(both)
+    score(both, texts(1))
+    journal = both.backend.journal
+    first, second = [
+        feedback.Resolver(both.config, journal).resolve(
+            [feedback.Late("0", label, None, (1, partition, 0, -1))],
+            journal.header(),
+            {partition: 1},
+            Registry(9),
+        )
+        for partition, label in enumerate("ab")
+    ]
+    journal.store.apply(first.change)
+    with pytest.raises(Conflict):
+        journal.store.apply(second.change)
+
+
+def test_an_event_delivered_again_in_a_later_stretch_keeps_its_label(embedded, monkeypatch):
+    begin(embedded, window="8h")
+    clock = SimpleNamespace(time=lambda: time.time() - 3600)
+    monkeypatch.setattr("streamnb.store.late_labels.time", clock)
+    events = score(embedded, texts(1))
+    teach(embedded, [{"id": 0, "label": "a"}], partition=0)
+    clock.time = time.time
+    score(embedded, texts(1))
+    teach(embedded, [{"id": 0, "label": "b"}], partition=0)
+    store = embedded.backend.journal.store
+    clock.time = lambda: min(map(float, store.table("ledger").values())) + 1
+    Ledger(store).expire()
+    clock.time = time.time
+    assert len(store.table("ledger")) == 1
+    teach(embedded, [{"id": 0, "label": "c"}], partition=0)
+    embedded.assert_learned(relabeled(events, {0: "c"}))
 
 
 def test_a_label_waits_for_its_event_while_its_partition_goes_on(both):

@@ -15,7 +15,6 @@ from .terminal import emit, printable, say, show
 if TYPE_CHECKING:
     from streamnb.backend import Backend
     from streamnb.rollback import Plan
-    from streamnb.store.header import Header
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The snapshot's name.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do it. Without this, only say what would be discarded.")]
@@ -59,22 +58,24 @@ def list_snapshots(call: Invocation, as_json: AsJson = False) -> None:
 @command(group=model_app)
 def delete(call: Invocation, name: Name, yes: Yes = False) -> None:
     """Delete a snapshot."""
+    from streamnb.rollback import stored_header
     from streamnb.store import snapshots
 
     with _managing(call) as backend:
         found = snapshots.find(backend.journal, name)
         _agree([f'discard the snapshot "{name}": version {found.version}, {found.examples:,} examples'], yes)
-        snapshots.delete(backend.journal, _header(backend), found)
+        snapshots.delete(backend.journal, stored_header(backend), found)
 
 
 @command(group=model_app)
 def pin(call: Invocation, name: Name) -> None:
     """Serve a snapshot everywhere, while learning goes on."""
+    from streamnb.rollback import stored_header
     from streamnb.store import snapshots
     from streamnb.store.header import difference
 
     with _managing(call) as backend:
-        found, header = snapshots.find(backend.journal, name), _header(backend)
+        found, header = snapshots.find(backend.journal, name), stored_header(backend)
         if differing := difference(header.fold_settings, found.fold_settings, f'the snapshot "{name}"'):
             raise ConfigError(f"{differing}, so scorers cannot serve it. It can still be restored.")
         snapshots.pin(backend.journal, header, found)
@@ -214,10 +215,6 @@ def _managing(call: Invocation) -> Iterator["Backend"]:
             raise StreamnbError(
                 "another command changed the model or the snapshot meanwhile. Try again."
             ) from None
-
-
-def _header(backend: "Backend") -> "Header":
-    return backend.journal.header() or backend.journal.open(backend.config.model.fold_settings())
 
 
 def _time(text: str | None, flag: str) -> float | None:
