@@ -23,7 +23,7 @@ def inspect(
     with call.backend() as backend, current(backend).reading() as version:
         found = inspection.inspect(version.model, top)
     if as_json:
-        emit([{"version": version.number, **msgspec.structs.asdict(found)}])
+        emit([{"version": version.number, "pinned": version.pinned, **msgspec.structs.asdict(found)}])
         return
     from rich.table import Column, Table
 
@@ -36,4 +36,6 @@ def inspect(
         table.add_row(printable(view.label), *figures, printable(features))
     weights = ", ".join(f"{name} {weight:.2f}" for name, weight in found.field_weights.items())
     notes = [f"field weights: {weights}"] * bool(weights) + [f"warning: {text}" for text in found.warnings]
+    if version.pinned:
+        show(f'pinned: snapshot "{version.pinned}", version {version.number}; learning goes on')
     show(table, *map(printable, notes))
