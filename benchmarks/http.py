@@ -40,7 +40,7 @@ TEST_EVENTS = 2000
 @dataclass
 class Load:
     requests: Iterator[bytes]
-    until_s: float
+    until_s: float = 0
     latencies_s: list[float] = field(default_factory=list)
 
 
@@ -53,7 +53,6 @@ class Caller(asyncio.Protocol):
 
     def connection_made(self, transport) -> None:
         self.transport = transport
-        self.send()
 
     def send(self) -> None:
         self.sent_s, self.received = time.perf_counter(), b""
@@ -81,11 +80,16 @@ async def measure(
     head = b"POST /predict HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
     bodies = [json.dumps({"id": i, "text": text}).encode() for i, text in enumerate(texts)]
     requests = cycle([head % len(body) + body for body in bodies])
-    started_s, loop = time.perf_counter(), asyncio.get_running_loop()
-    load = Load(requests, started_s + seconds)
+    load, loop = Load(requests), asyncio.get_running_loop()
     opened = [
         await loop.create_connection(lambda: Caller(load), "127.0.0.1", port) for _ in range(connections)
     ]
+    # A server that is already busy is slow to accept the rest.
+    await asyncio.sleep(0.2)
+    started_s = time.perf_counter()
+    load.until_s = started_s + seconds
+    for _, caller in opened:
+        caller.send()
     await asyncio.wait_for(asyncio.gather(*(caller.done for _, caller in opened)), seconds + 60)
     elapsed_s = time.perf_counter() - started_s
     for transport, _ in opened:
@@ -164,14 +168,15 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     if options.data:
-        examples = data.repeated(data.file_of(options.data, options.set), options.events)
+        rows = data.events_in(data.file_of(options.data, options.set))[: options.events]
+        examples = [(str(row["label"]), row["text"]) for row in rows]
     else:
         examples = data.zipf(options.events)
-    rows = [row for name in CONTESTS for row in contest(name, examples, options)]
+    lines = [row for name in CONTESTS for row in contest(name, examples, options)]
     print(
         "| features | connections | server | requests a second | × the peer's | median ms | 99% ms | accuracy |"
     )
-    print("|---" * 8 + "|", *rows, sep="\n")
+    print("|---" * 8 + "|", *lines, sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The routes. The guard and the two that take events are plain ASGI, since a framework would halve their speed."""
+"""The routes. The guard and the two that take events are plain ASGI, for speed."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +15,7 @@ from streamnb.errors import StreamnbError, UnavailableError
 from streamnb.status import status
 
 from ..probes import Probes
-from .exchange import JSON, POLICY, SAFETY_HEADERS, Problem, read_body, respond
+from .exchange import JSON, SAFETY_HEADERS, Problem, read_body, respond
 from .guard import Guard
 from .learning import Learning
 from .openapi import description
@@ -45,13 +45,12 @@ def pages(backend: Backend, overview: Overview, probes: Probes) -> FastAPI:
     async def pulse() -> Response:
         return _json(overview.pulse())
 
-    async def unknown(request: Request, error: Exception) -> Response:
-        assert isinstance(error, HTTPException)
-        problem = Problem(error.status_code, f"{error.detail}. /openapi.json describes the API.")
-        return Response(problem.body, problem.status, error.headers, JSON.decode())
+    async def failed(request: Request, error: Exception) -> Response:
+        problem = _problem(error)
+        return Response(problem.body, problem.status, getattr(error, "headers", None), JSON.decode())
 
     routes: dict[str, Callable[..., object]] = {
-        "/": lambda: FileResponse(_STATIC / "index.html", headers={"content-security-policy": POLICY}),
+        "/": lambda: FileResponse(_STATIC / "index.html"),
         "/status": lambda: _json(status(backend)),
         "/openapi.json": lambda: _json(described),
         "/metrics": probe,
@@ -64,19 +63,16 @@ def pages(backend: Backend, overview: Overview, probes: Probes) -> FastAPI:
     for path, route in routes.items():
         api.add_api_route(path, route, methods=["GET", "HEAD"], response_model=None)
     api.mount("/static", StaticFiles(directory=_STATIC))
-    api.add_exception_handler(HTTPException, unknown)
-
-    async def failed(request: Request, error: Exception) -> Response:
-        problem = _problem(error)
-        return Response(problem.body, problem.status, media_type=JSON.decode())
-
-    api.add_exception_handler(StreamnbError, failed)
+    for kind in HTTPException, StreamnbError:
+        api.add_exception_handler(kind, failed)
     return api
 
 
 def _problem(error: Exception) -> Problem:
     if isinstance(error, Problem):
         return error
+    if isinstance(error, HTTPException):
+        return Problem(error.status_code, f"{error.detail}. /openapi.json describes the API.")
     return Problem(503 if isinstance(error, UnavailableError) else 500, str(error))
 
 

@@ -54,6 +54,11 @@ def _feed(config: Config, seconds: float, stop: threading.Event) -> None:
     with Backend(config) as backend:
         for topic in config.topics.labeled, config.topics.events:
             backend.topic(topic)
+        # The very first run compiles for some seconds, and the stream should not run away meanwhile.
+        publishing.send(backend.producer, config.topics.labeled, tickets.draw(20, _SHARES), encode, 200)
+        for _ in publishing.until_learned(backend, tuned=False):
+            if stop.is_set():
+                return
         started_s = time.monotonic()
         for number in count(1):
             if number % _ROUNDS_PER_DRIFT == _FIRST_DRIFT_ROUND:
