@@ -33,8 +33,10 @@ class Tag(Struct, frozen=True):
 
 def columns_read(model: ModelConfig) -> str:
     """A digest of the columns that this model takes from a table, and of their types."""
+    # Only fold settings may show here, since only they need a reset to change.
+    time = model.time if model.half_life else None
     kinds = Wanted(model, FileOptions(), labeled=True).kinds
-    learned = sorted((key, kind) for key, kind in kinds.items() if key != model.id or kind != "plain")
+    learned = sorted((key, kind) for key, kind in kinds.items() if kind != "plain" or key == time)
     return hashlib.sha256(msgspec.json.encode(learned)).hexdigest()[:16]
 
 

@@ -93,6 +93,7 @@ def on(*backends):
 
 def test_the_same_content_is_skipped_unless_asked_for_again(here, capsys):
     here.learn(here.table("a.csv", ROWS))
+    here.configure(model={"id": "ticket", "time": "created", "smoothing": 0.5})
     assert here.learn(here.table("b.csv", ROWS), "a.csv") == 0
     assert capsys.readouterr().err.count("skipped, as it was already learned") == 2
     here.assert_learned(ROWS)
