@@ -100,6 +100,12 @@ def test_size_is_limited_with_or_without_a_declared_length(service, path):
         assert "limits.message_bytes" in response.json()["error"]
 
 
+def test_headers_that_go_on_and_on_are_cut_off(service):
+    with socket.create_connection(("127.0.0.1", service.client.base_url.port), timeout=30) as connection:
+        connection.sendall(b"GET /status HTTP/1.1\r\nCookie: ".ljust((64 << 10) + 1, b"x"))
+        assert connection.recv(1000).startswith(b"HTTP/1.1 400")
+
+
 def verdict(settings, path, **headers):
     scope = {"path": path, "headers": [(name.encode(), value.encode()) for name, value in headers.items()]}
     try:

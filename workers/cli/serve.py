@@ -15,7 +15,7 @@ _HOST_FLAG = {
 
 
 def require_extra() -> None:
-    for package in "fastapi", "uvicorn":
+    for package in "fastapi", "uvicorn", "httptools":
         if not find_spec(package):
             raise ConfigError(
                 f"the web service needs {package}. Install it with: pip install 'streamnb[web]'"

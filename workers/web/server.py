@@ -23,12 +23,14 @@ from ..trainer import Trainer
 from ..vitals import Vitals
 from ..worker import Worker
 from .app import App, pages
+from .connection import Connection
 from .guard import Guard
 from .learning import Learning
 from .overview import Overview
 from .predicting import Predicting
 
 UVICORN_SETTINGS: dict[str, Any] = {
+    "http": Connection,
     "lifespan": "off",
     "ws": "none",
     "access_log": False,
