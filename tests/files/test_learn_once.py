@@ -17,6 +17,7 @@ from streamnb.broker import embedded as embedded_broker
 from streamnb.broker import kafka_producer
 from streamnb.errors import ConfigError, StreamnbError, UnavailableError
 from streamnb.files import ledger, once
+from streamnb.store.journal import Journal
 from streamnb.store.protocol import Conflict
 from tests.deployment import WORDS, Deployment, backend_tables
 from tests.states import texts
@@ -154,6 +155,19 @@ def test_a_second_learn_waits_for_a_suspended_one(here):
     wait_for(lambda: "waiting for another" in second.log.read_text(), 120, "the second to wait")
     first.send_signal(signal.SIGCONT)
     assert (first.wait(120), second.wait(120)) == (0, 0)
+    here.assert_learned(ROWS)
+
+
+def test_a_trainer_may_adopt_the_topic_at_the_same_moment(here, monkeypatch):
+    adopt = Journal.adopt
+
+    def after_a_trainer(*arguments, **options):
+        monkeypatch.setattr(Journal, "adopt", adopt)
+        for _ in range(2):
+            adopt(*arguments, **options)
+
+    monkeypatch.setattr(Journal, "adopt", after_a_trainer)
+    here.learn(here.table("a.csv", ROWS))
     here.assert_learned(ROWS)
 
 

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import chain
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from streamnb.backend import Backend
     from streamnb.files.ledger import Record
     from streamnb.files.once import Mode
+    from streamnb.store.header import Header
 
     from ..worker import Worker
 
@@ -42,6 +43,7 @@ def learn(
     ] = False,
 ) -> None:
     """Send labeled rows, and return once the model has them. Safe to repeat after an interruption."""
+    from streamnb.backend import Backend
     from streamnb.files import labels, ledger
 
     from ..forked import ForkedWorkers
@@ -58,11 +60,11 @@ def learn(
     large = sum(map(os.path.getsize, filter(os.path.isfile, files))) > _FORK_BYTES
     collect_seldom()
     with ExitStack() as running:
-        child = (
-            running.enter_context(ForkedWorkers(config, roles))
-            if roles and large and sys.platform == "linux"
-            else None
-        )
+        child = None
+        if roles and large and sys.platform == "linux":
+            with Backend(config) as backend:
+                _settled(backend)
+            child = running.enter_context(ForkedWorkers(config, roles))
         backend = running.enter_context(call.backend())
         sender = _Sender(backend, inputs, "again" if again else "only-new" if only_new else "once")
         with LocalWorkers(config, [] if child else roles) as threads:
@@ -86,16 +88,25 @@ def learn(
     inputs.finish()
 
 
+def _settled(backend: "Backend") -> "Header":
+    """Fix where the model begins before sending, or one that starts at the latest offset would miss rows."""
+    from streamnb.store.protocol import Conflict
+
+    from ..positions import Positions
+
+    while True:
+        # A trainer may be doing the same.
+        with suppress(Conflict):
+            return Positions(backend, False, logging.getLogger("streamnb.learn")).settle()
+
+
 class _Sender:
     def __init__(self, backend: "Backend", inputs: Inputs, mode: "Mode") -> None:
         from streamnb.files.checks import Checker
         from streamnb.store.registry import SharedRegistry
 
-        from ..positions import Positions
-
         self._backend, self._inputs, self._mode = backend, inputs, mode
-        # Where the model begins is settled first, or one that starts at the latest offset would miss these rows.
-        self._header = Positions(backend, False, logging.getLogger("streamnb.learn")).settle()
+        self._header = _settled(backend)
         registry = SharedRegistry(backend.journal, self._header, backend.config.limits.classes)
         self._checker = Checker(backend.config, backend.journal, registry)
         self.records: list[Record] = []
