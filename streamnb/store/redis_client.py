@@ -90,12 +90,9 @@ class RedisClient:
     def _learn_peers(self, node: Node) -> Node:
         """Settle on a node and, if it is in a Cluster, note the others for the day that it fails."""
         client, peers = self._client(node), []
-        try:
+        with suppress(exceptions.ResponseError):
             for _, _, *servers in client.execute_command("CLUSTER", "SLOTS"):
                 peers += [((host or b"").decode() or node[0], port) for host, port, *_ in servers]
-        except exceptions.ResponseError as error:
-            if "SELECT is not allowed" in str(error):
-                raise ConfigError(f"{self.address} is a Cluster, which has only database 0") from None
         if peers:
             self._nodes = list(dict.fromkeys([node, *peers, *self._url.nodes]))
         self._current = node
@@ -121,6 +118,8 @@ class RedisClient:
             # Redis quotes the arguments of a command that it does not know, even if that is AUTH.
             cause = str(error).partition(", with args beginning")[0]
             message = f"{self.address}: {cause}"
+            if cause.startswith(("SELECT is not allowed", "DB index is out of range")):
+                raise ConfigError(f"{message}. End the URL in /0: a Cluster has only database 0.") from None
             if isinstance(error, exceptions.AuthenticationError):
                 remedy = "Check STREAMNB_REDIS_USERNAME and STREAMNB_REDIS_PASSWORD."
                 raise DeniedError(f"{message.rstrip('.')}. {remedy}") from None

@@ -15,7 +15,7 @@ from tests.servers import RedisServer, free_port
 from tests.servers.process import HOST
 from tests.waiting import wait_for
 
-QUICK_SYNC = ("--repl-diskless-sync-delay", "0", "--save", "")
+QUICK_SYNC = ("--repl-ping-replica-period", "1", "--repl-diskless-sync-delay", "0", "--save", "")
 
 
 def ask(server, *command, **login):
@@ -172,8 +172,6 @@ class Cluster(_Group):
         wait_for(lambda: primary_id in ask(node, "CLUSTER", "NODES"), 60, "the nodes to meet")
         ask(node, "CLUSTER", "REPLICATE", primary_id)
         wait_for(lambda: ask(node, "ROLE")[3:4] == ["connected"], 60, "the replica")
-        # CLUSTER SLOTS leaves out a replica that has yet to receive anything.
-        ask(primary, "PUBLISH", "replication", "begins")
 
         def known():
             return all(node_id in str(ask(other, "CLUSTER", "SLOTS")) for other in self.nodes)
