@@ -20,6 +20,8 @@ _PHRASES = {
     "the decoder ": "messages.decoder refused the message",
     ", not a map": "not a map",
     "the event has none of the model's fields": "",
+    "within feedback.window": "no event with the label's id was scored within feedback.window",
+    "the prediction is too large": "",
     "the event has no label": "",
     "the label is empty": "",
     "is not valid Unicode": "not valid Unicode",

@@ -26,7 +26,6 @@ from .dead_letters import CUT, PREFIX, WITHHELD
 
 SENT = "replay:sent"
 
-_LETTERS_PER_SEND = 1000
 _TURN = (SENT, "turn")
 _PATIENCE_S = 8.0
 
@@ -153,8 +152,7 @@ class Replay:
             ]
             own = [one for one in letters if one and one.topic in (self._topics.labeled, self._topics.events)]
             self._outcome.foreign += len(letters) - len(own)
-            for first in range(0, max(len(own), 1), _LETTERS_PER_SEND):
-                yield own[first : first + _LETTERS_PER_SEND]
+            yield own
 
     def _due(self, letters: list[_Letter]) -> list[_Letter]:
         marks = self._store.get(SENT, [letter.mark for letter in letters])
