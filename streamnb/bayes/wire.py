@@ -70,6 +70,7 @@ def bounded(array: NDArray[np.float64], lowest: float = -_LARGEST_SUM) -> bool:
 def check_delta(delta: Delta) -> Delta:
     count = len(delta.labels)
     require(delta.weights.shape == (2, count) and bounded(delta.weights, 0), "class weights")
+    require(max(map(abs, (delta.examples, delta.changes, delta.pruned))) <= 2**53, "counters")
     if delta.reference_s is not None or delta.latest_s is not None:
         require(delta.reference_s is not None and delta.latest_s is not None, "reference time")
         require(-math.inf < (delta.reference_s or 0) <= (delta.latest_s or 0) < math.inf, "reference time")
