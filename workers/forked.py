@@ -1,6 +1,7 @@
 """Workers in a child process, where they do not take turns with this one for the interpreter's lock."""
 
 import signal
+import time
 import traceback
 from collections.abc import Iterable
 from multiprocessing import Pipe, get_context
@@ -11,6 +12,17 @@ from streamnb.errors import ConfigError, StreamnbError
 
 from .local import LocalWorkers
 from .worker import Worker
+
+
+# Nobody waits for the versions on the way, and fewer, larger batches cost less.
+_SHORTEST_BATCH_S = 0.15
+
+
+def _unhurried(kind: type[Worker]) -> type[Worker]:
+    def pace(worker: Worker, started_s: float) -> None:
+        worker.stop.wait(max(started_s + _SHORTEST_BATCH_S - time.monotonic(), 0))
+
+    return type(kind.__name__, (kind,), {"_pace": pace})
 
 
 class ForkedWorkers:
@@ -35,7 +47,7 @@ class ForkedWorkers:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         self._parent_end.close()
         try:
-            with LocalWorkers(self._config, self._kinds) as workers:
+            with LocalWorkers(self._config, map(_unhurried, self._kinds)) as workers:
                 while not self._child_end.poll(0.1):
                     workers.check()
         except Exception as error:
