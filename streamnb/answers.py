@@ -66,7 +66,7 @@ def answer(
         for prediction, explanation in zip(predictions, explain(model, events, rows), strict=True):
             prediction.explanation = explanation
 
-    for row in np.flatnonzero(~rows.has_any_field()).tolist():
+    for row in (~rows.has_any_field()).nonzero()[0].tolist():
         predictions[row].abstain("none of the model's fields")
     if threshold := options.threshold:
         lowest = np.array(

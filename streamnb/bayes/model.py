@@ -155,7 +155,7 @@ class Model:
 
     def _scores(self, rows: Rows, known: Ints, shared: Floats) -> Iterator[tuple[slice, Floats]]:
         """Scores of shape (chunk, K), in the state's class order."""
-        pi, tilted = self.terms.pi, self.terms.tilt.any()
+        pi = self.terms.pi + self.terms.tilt
         if not len(self.terms.order):
             raise NoModelError("the model has learned nothing yet")
         step = min(_CHUNK_ROWS, max(_CHUNK_SCORES // len(pi), 16))
@@ -165,8 +165,8 @@ class Model:
             scores[:] = pi
             for name, column in part.columns.items():
                 self.likelihood(name).add(column, scores, known[span], shared[span])
-            if tilted:
-                np.add(scores, self.terms.tilt, out=scores, where=known[span, None] > 0)
+            if not known[span].all():
+                scores[known[span] == 0] -= self.terms.tilt
             yield span, scores
 
     def _gathered(self, rows: Rows, shared: Floats) -> Floats:

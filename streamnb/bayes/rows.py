@@ -1,6 +1,8 @@
 """Events as arrays: what folding and scoring take in."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
 import numpy as np
 from msgspec import Struct
@@ -73,8 +75,7 @@ class Rows(Struct, frozen=True):
         return Rows(stop - first, {name: column.part(first, stop) for name, column in self.columns.items()})
 
     def has_any_field(self) -> Bools:
-        present: Bools = np.logical_or.reduce([column.present for column in self.columns.values()])
-        return present
+        return reduce(or_, [column.present for column in self.columns.values()])
 
     @staticmethod
     def join(parts: Sequence["Rows"]) -> "Rows":

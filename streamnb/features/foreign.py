@@ -11,13 +11,9 @@ import msgspec
 
 from ..config.messages import PLAIN_HEADER, MessagesConfig
 from ..errors import ConfigError, EventError, StreamnbError, UnavailableError
-from .values import plain, quoted
+from .values import Read, described, plain, quoted
 
-Read = Callable[[bytes], Any]
-"""A message to a map or a list of maps. Raises EventError with the reason to refuse it."""
 Headers = Sequence[tuple[str, bytes | None]] | None
-
-_LONGEST_REASON = 300
 
 
 def is_framed(value: bytes) -> bool:
@@ -51,10 +47,6 @@ class Foreign:
         if len(packed) == 1 and not isinstance(content, dict | list):
             raise EventError(f"the message was decoded to {quoted(content)}, not a map or a list of maps")
         return packed
-
-
-def described(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"[:_LONGEST_REASON]
 
 
 def _packable(value: Any) -> Any:

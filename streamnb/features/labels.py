@@ -54,7 +54,9 @@ class Labels:
         if label.encode(errors="replace").decode() != label:
             return f"the label {quoted(label)} is not valid Unicode"
         if self._allowed is not None and not {label, rules.rename.get(label, label)} & self._allowed:
-            return f"the label {quoted(label)} is not in labels.allowed. {suggest(label, sorted(self._allowed))}"
+            return (
+                f"the label {quoted(label)} is not in labels.allowed. {suggest(label, sorted(self._allowed))}"
+            )
         return None
 
     def _refuse(self, problems: list[str | None], new: Ints, old: Ints) -> None:

@@ -13,8 +13,8 @@ from confluent_kafka.schema_registry.error import SchemaRegistryError
 
 from ..config.messages import MessagesConfig
 from ..errors import ConfigError, DeniedError, EventError, StreamnbError, UnavailableError
-from .foreign import Read, described
 from .protobuf import ProtobufReader
+from .values import Read, described
 
 # The registry's own codes for a subject, version or schema that it lacks. A bare 404 is some other server's.
 _NOT_FOUND = (40401, 40402, 40403)

@@ -86,7 +86,7 @@ def _run(data: bytes, rows: int, ngrams: int, distinct: bool, spanned: bool) -> 
     if rows and (ngrams > 1 or distinct):
         words, keys = keys, np.empty(starts[-1] * ngrams, np.uint64)
         word_spans, spans = spans, np.empty_like(spans)
-        index = np.empty(8 * ngrams * int(np.diff(starts).max()) + 16, np.uint32)
+        index = np.empty(8 * ngrams * int((starts[1:] - starts[:-1]).max()) + 16, np.uint32)
         _combine(starts, words, word_spans, ngrams, distinct, index, keys, spans)
     return starts, keys[: starts[-1]], spans[: starts[-1]]
 

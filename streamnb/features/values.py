@@ -17,6 +17,8 @@ from ..bayes.arrays import Bools, Floats, Ints
 
 Refused = dict[int, str]
 """Row to the first reason found for refusing it."""
+Read = Callable[[bytes], Any]
+"""A message to a map or a list of maps. Raises EventError with the reason to refuse it."""
 
 # Squared and multiplied by the largest weight, this still leaves a sum room for any number of rows.
 LARGEST_VALUE = 1e100
@@ -32,6 +34,11 @@ def quoted(value: object) -> str:
         return "a huge integer"
     text = _BRIEF.repr(value)
     return f'"{text[1:-1]}"' if type(value) is str else text
+
+
+def described(error: Exception) -> str:
+    """Another library's error as it appears in a reason."""
+    return f"{type(error).__name__}: {error}"[:300]
 
 
 def plain(value: Any) -> Any:
