@@ -1,15 +1,21 @@
 """Two ways to run out of disk."""
 
 import resource
+import sqlite3
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+
+from streamnb.database import FILE_NAME
+from tests.waiting import wait_for
+
+from .process import DEADLINE_S
 
 
 @contextmanager
 def small_disk(folder):
-    """Yields whether a file system of 32 MB could be mounted there, which takes root."""
+    """Yields whether a file system of 64 MB could be mounted there, which takes root."""
     folder.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", folder]
+    mount = ["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", folder]
     mounted = subprocess.run(mount, capture_output=True).returncode == 0
     try:
         yield mounted
@@ -20,6 +26,9 @@ def small_disk(folder):
 
 @contextmanager
 def filled(folder):
+    # SQLite reuses its write-ahead log, and spare room there would let some writes through.
+    with closing(sqlite3.connect(folder / FILE_NAME, DEADLINE_S)) as database:
+        wait_for(lambda: database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0)
     filler = folder / "filler"
     with suppress(OSError), filler.open("wb", buffering=0) as file:
         while True:

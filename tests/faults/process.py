@@ -66,6 +66,7 @@ class WorkerProcess:
         with suppress(EOFError, OSError):
             self._requests.send(None)
             self.served()
+        self.expected_to_end &= self._strikes.poll()
 
     def struck(self, seconds=0):
         """Whether the fault has struck. It says so once."""

@@ -130,6 +130,9 @@ class Rig(Deployment):
 
         return wait_for(met, DEADLINE_S, f"{what} in {self.folder}")
 
+    def wait_until_started(self):
+        self.wait(lambda: all(worker.started for worker in self.running()), "the workers to start")
+
     def header(self):
         return self.wait(self.backend.journal.header, "the model's header")
 

@@ -56,7 +56,6 @@ def test_by_default_a_dead_workers_share_is_taken_over_in_about_ten_seconds(depl
         rig.configure()
     with ThreadPoolExecutor() as pool:
         waits_s = list(pool.map(takeover_s, rigs))
-    print(waits_s)
     # The timeouts come to 9 s at most. The rest is room for a loaded machine.
     assert max(waits_s) < 15
     for rig in rigs:

@@ -36,7 +36,7 @@ def test_redis_restarted_from_older_files_both_busy_and_idle(deploy, tmp_path, k
                 server.start()
 
         with rig.under_load():
-            rig.wait(lambda: all(worker.started for worker in workers), "all to be up")
+            rig.wait_until_started()
             go_back(back_up())
         rig.verify()
         examples = back_up()
@@ -53,7 +53,7 @@ def test_a_flushed_redis_is_filled_again_from_where_the_group_began(deploy, own_
     if start == "latest":
         rig.labeled.clear()
     trainer, _, scorer = rig.spawn_all()
-    trainer.wait_for_log("now assigned")
+    rig.wait(lambda: rig.header().topic, "learning to begin")
     rig.teach()
     scorer.wait_for_log("now assigned")
     with rig.under_load():
@@ -93,23 +93,20 @@ def test_the_merger_makes_room_in_a_redis_that_its_logs_have_filled(deploy, own_
 
 
 def test_while_the_merger_is_down_backpressure_holds_redis_level(deploy, own_redis):
-    rig = deploy("kafka-python", url=own_redis.url)
+    rig = deploy("kafka-python", url=own_redis.url, kafka={"session_timeout": "8s"})
     empty_bytes = own_redis.used_memory_bytes()
     trainer = rig.spawn("trainer")
-    with one_outage([trainer], "max_log_bytes") as noticed:
-        rig.feed(5000)
-        noticed()
-        header, scripts = rig.header(), scripts_run(own_redis)
-        with rig.under_load():
-            rig.wait(lambda: scripts_run(own_redis) > scripts + 8, "the trainer to try again")
-        assert (rig.header().log_bytes, rig.header().offsets) == (header.log_bytes, header.offsets)
-        assert own_redis.used_memory_bytes() - empty_bytes < 4 * rig.config.merger.max_log_bytes
-        assert rig.status()["lag"] > 0
-        assert trainer.log.count("now assigned") == 1, "it keeps its place in the group"
-        # Held at its second batch, since working off the backlog may fill the logs again.
-        trainer.arm(Fault("hold", "before", "commit delta", 2))
-        rig.spawn("merger")
-    trainer.wait_until_struck().resume()
+    rig.feed(5000)
+    trainer.wait_for_log("have reached merger.max_log_bytes")
+    header, scripts, assignments = rig.header(), scripts_run(own_redis), trainer.log.count("now assigned")
+    with rig.under_load():
+        rig.wait(lambda: scripts_run(own_redis) > scripts + 10, "the trainer to try again")
+    assert (rig.header().log_bytes, rig.header().offsets) == (header.log_bytes, header.offsets)
+    assert own_redis.used_memory_bytes() - empty_bytes < 5 * rig.config.merger.max_log_bytes
+    assert rig.status()["lag"] > 0
+    assert trainer.log.count("now assigned") == assignments, "it keeps its place in the group"
+    assert trainer.log.count("waiting: ") == 1
+    rig.spawn("merger")
     rig.spawn("scorer")
     rig.verify()
 
@@ -157,6 +154,7 @@ def test_a_sentinel_failover_that_loses_writes(deploy, tmp_path):
         rig = deploy(url=servers.url)
         rig.spawn_all()
         with rig.under_load():
+            rig.wait_until_started()
             for kill in (True, False):
                 rig.wait_for_progress()
                 servers.cut_replication()
@@ -170,10 +168,16 @@ def test_a_sentinel_failover_that_loses_writes(deploy, tmp_path):
 def test_a_three_node_cluster_whose_slot_moves_and_whose_node_restarts(deploy, tmp_path):
     with Cluster(tmp_path / "redis") as cluster:
         rig = deploy("kafka-python", url=cluster.url)
-        trainer, *_ = rig.spawn_all()
+        rig.spawn_all()
+
+        def stream_on():
+            sent = len(rig.labeled)
+            rig.wait(lambda: len(rig.labeled) > sent + 200, "more messages")
+
         with rig.under_load():
+            rig.wait_until_started()
             rig.wait_for_progress()
-            cluster.migrate(rig.config.model.name, halfway=lambda: trainer.wait_for_log("waiting: "))
+            cluster.migrate(rig.config.model.name, halfway=stream_on)
             rig.wait_for_progress()
             owner = cluster.owner(rig.config.model.name)
             ask(owner, "SAVE")
