@@ -13,7 +13,6 @@ from streamnb.errors import ConfigError, StreamnbError
 from .local import LocalWorkers
 from .worker import Worker
 
-
 # Nobody waits for the versions on the way, and fewer, larger batches cost less.
 _SHORTEST_BATCH_S = 0.15
 
