@@ -120,7 +120,7 @@ class Table:
             )  # fmt: skip
             if done == len(delta.keys):
                 break
-            self._rebuild(1.0)
+            self._rebuild(1.0, len(delta.keys) - done)
         if self._tally[0]["recount"]:
             self._rebuild(1.0)
         _add_rows(self.rows, delta.rows, places, factor)
@@ -156,13 +156,14 @@ class Table:
             if len(part):
                 yield CellDelta(self.size, np.zeros_like(self.rows), *self.cells_of(part))
 
-    def _rebuild(self, factor: float) -> None:
+    def _rebuild(self, factor: float, cells_to_come: int = 0) -> None:
         """Move to fresh arrays with room to grow, multiplying every sum, and count the totals afresh."""
         old = self.slots, self.classes, self.sums
         features, room = _extent(self.slots)
+        features += min(cells_to_come // 2, 2 * features)
         self.slots = np.zeros(1 << max(4, (7 * features // 4).bit_length()), _SLOT)
         # Pages that are never written take no memory, so spare room is cheap.
-        room = 2 * room + 4 * self.rows.shape[1] + 1024
+        room = 2 * (room + cells_to_come) + 4 * self.rows.shape[1] + 1024
         self.classes = np.empty(room, np.uint16)
         self.sums, self._terms, self._notes = np.empty(room), np.empty(room), np.empty(room)
         self._tally["recount"] = False

@@ -42,10 +42,10 @@ def described(error: Exception) -> str:
 
 
 def plain(value: Any) -> Any:
-    """NumPy's values as Python's, tuples as lists, and NaN as None."""
+    """NumPy's values as Python's, tuples as lists, and NaN and pandas' missing values as None."""
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
-    if isinstance(value, float) and math.isnan(value):
+    if (isinstance(value, float) and math.isnan(value)) or type(value).__name__ in ("NAType", "NaTType"):
         return None
     return list(value) if isinstance(value, tuple) else value
 

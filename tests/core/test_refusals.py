@@ -3,6 +3,7 @@ import math
 
 import msgpack
 import numpy as np
+import pandas as pd
 import pytest
 
 from streamnb import Classifier, EventError
@@ -77,6 +78,7 @@ def test_a_bad_event_is_refused_with_its_reason_and_changes_nothing(change, reas
         ({"customer": {"country": 1}}, {"customer.country": "1"}),
         ({"customer": {"country": True}}, {"customer": {"country": "TRUE"}}),
         ({"n": 2, "label": "7"}, {"n": np.float32(2), "label": np.int64(7)}),
+        ({"text": None, "counts": None}, {"text": pd.NA, "counts": pd.NaT}),
         ({"text": None}, {"text": math.nan, "customer": "not a map"}),
     ],
 )
