@@ -104,7 +104,11 @@ class KafkaBroker(ABC):
             return None
         # Spelled as Kafka's own tools do.
         topic_id = base64.urlsafe_b64encode(layout.id).decode().rstrip("=") if any(layout.id) else ""
-        return Topic(topic_id, layout.replication, *self._bounds(name, layout.partitions))
+        bounds = self._bounds(name, layout.partitions)
+        # When the broker goes away in mid-request, confluent gives -1001 and no error. That would look like a gap.
+        if any(offsets.get(p, -1) < 0 for offsets in bounds for p in range(layout.partitions)):
+            raise SettlingError(f"{self.address}: cannot list the offsets of topic {name}: no answer.")
+        return Topic(topic_id, layout.replication, *bounds)
 
     def _ask(self, request: Callable[[], T]) -> T:
         deadline = time.monotonic() + TIMEOUT_S

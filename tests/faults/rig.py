@@ -205,7 +205,9 @@ def one_outage(workers, address):
         return [line for line in worker.log[starts[worker] :].splitlines() if text in line]
 
     def all_say(text):
-        wait_for(lambda: all(lines(worker, text) for worker in workers), DEADLINE_S, f'{workers}: "{text}"')
+        for worker in workers:
+            wait_for(lambda w=worker: lines(w, text) or not w.running, DEADLINE_S, f'{worker}: "{text}"')
+            assert worker.running, worker.log
 
     yield lambda: all_say("waiting: ")
     all_say("going on after")
