@@ -2,6 +2,7 @@
 
 import csv
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -71,20 +72,63 @@ class Splitter:
                 with suppress(csv.Error):
                     rows = split(held + lines, self._delimiter, self._quote, strict=False)
                     self._sample.extend(islice(rows, _SAMPLE_ROWS))
-            if not held and (cells := self._even_cells(lines)) is not None:
-                yield Even(cells, range(first, after))
-            else:
-                records, held = self._carefully(held + lines, first - len(held), final=False)
+            lines, first = held + lines, first - len(held)
+            if quick := self._even(lines, first):
+                even, taken = quick
+                yield even
+                lines, first = lines[taken:], first + taken
+            held = []
+            if lines:
+                records, held = self._carefully(lines, first, final=False)
                 yield records
         if held:
             yield self._carefully(held, after - len(held), final=True)[0]
 
-    def _even_cells(self, lines: list[str]) -> list[str] | None:
-        """The usual block, where each line is one well-formed row. Only lines with a quote need a parser."""
-        delimiter, quote, width = self._delimiter, self._quote, self._width
-        if delimiter == " " or width != self._widest or OVERLONG in lines:
+    def _even(self, lines: list[str], first: int) -> tuple[Even, int] | None:
+        """The usual block, of well-formed rows, and how many lines those take: the last row may go on."""
+        quote = self._quote
+        if self._delimiter == " " or self._width != self._widest or OVERLONG in lines:
             return None
         hard = [at for at, line in enumerate(lines) if quote in line] if quote else []
+        odd = [at for at in hard if lines[at].count(quote) % 2] if quote else []
+        if odd and (joined := self._even_with_breaks(lines, first, hard, odd)):
+            return joined
+        cells = self._even_cells(lines, hard)
+        return None if cells is None else (Even(cells, range(first, first + len(lines))), len(lines))
+
+    def _even_with_breaks(
+        self, lines: list[str], first: int, hard: list[int], odd: list[int]
+    ) -> tuple[Even, int] | None:
+        """Takes the lines with an `odd` number of quotes to open and close cells by turns. The parser checks that."""
+        taken = odd[-1] if len(odd) % 2 else len(lines)
+        spans = list(zip(odd[::2], odd[1::2], strict=False))
+        rows: list[str] = []
+        numbers: list[int] = []
+        places: list[int] = []
+        joined: list[int] = []
+        at = 0
+        for start, last in [*spans, (taken, None)]:
+            shift = len(rows) - at
+            places += [line + shift for line in hard[bisect_left(hard, at) : bisect_left(hard, start)]]
+            rows += lines[at:start]
+            numbers += range(first + at, first + start)
+            if last is not None:
+                at = last + 1
+                places.append(len(rows))
+                joined.append(len(rows))
+                rows.append("\n".join(lines[start:at]))
+                numbers.append(first + start)
+        if not rows or (cells := self._even_cells(rows, places)) is None:
+            return None
+        for place, (start, last) in zip(joined, spans, strict=True):
+            row = cells[place * self._width : (place + 1) * self._width]
+            if self._swallows_rows(row, lines[start : last + 1]):
+                return None
+        return Even(cells, numbers), taken
+
+    def _even_cells(self, lines: list[str], hard: list[int]) -> list[str] | None:
+        """The cells, if each line is one well-formed row. Only the `hard` ones, with a quote, need a parser."""
+        delimiter, quote, width = self._delimiter, self._quote, self._width
         try:
             parsed = list(split(map(lines.__getitem__, hard), delimiter, quote))
         except csv.Error:

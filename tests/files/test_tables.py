@@ -182,3 +182,10 @@ def test_a_quote_that_never_closes_is_given_up_at_the_limit(load, count, length)
     got = load('label,text\na,"open\n' + f"b,{'x' * length}\n" * count)
     assert (got.lines, got.bad_lines) == (list(range(3, count + 3)), [2])
     assert max(len(chunk.events) for chunk in got.chunks) < 0.7 * count
+
+
+def test_line_breaks_in_cells_stay_on_the_quick_path(load, monkeypatch):
+    monkeypatch.setattr("streamnb.files.records.Splitter._carefully", None)
+    got = load('label,text\na,"one\n\n""two""\nthree"\nb,plain\na,"x, y"\nb,"last\nrow"\n')
+    assert [event["text"] for event in got.events] == ['one\n\n"two"\nthree', "plain", "x, y", "last\nrow"]
+    assert got.lines == [2, 6, 7, 8]
