@@ -11,27 +11,24 @@ ID = "looks like an id"
 CONSTANT = "the same in every sampled row"
 
 _ID_WORDS = {"id", "uuid", "guid", "pk", "idx", "rowid", "unnamed"}
-_WEAK_ID_WORDS = {"no", "nr", "num", "number", "key", "index", "ref", "reference", "row", "#"}
-_CODE_WORDS = {
-    "zip",
-    "zipcode",
-    "postcode",
-    "postal",
-    "postalcode",
-    "plz",
-    "code",
-    "phone",
-    "tel",
-    "sku",
-    "mcc",
-}
+_NUMBERING_WORDS = {"no", "nr", "number", "nummer", "ref", "reference", "#"}
+_WEAK_ID_WORDS = _NUMBERING_WORDS | {"num", "key", "index", "row", "ticket", "order", "invoice", "account"}
+_CODE_WORD = re.compile(
+    r"(zip|post(al)?|pin|area|bar)?codes?|(zip|plz)\d?|postal|postleitzahl|postn(r|ummer)|cep|sku|mcc|isbn|ean|upc"
+)
+_PHONE_WORD = re.compile(r"\w*phone\d?|tel|t[eé]l[eé]fon\w*|mobile?|cell|fax|handy|msisdn")
+_TIME_WORDS = {"time", "timestamp", "ts", "date", "at", "created", "updated", "modified"}
+_DATE_WORDS = {"date", "datum", "fecha", "dob", "birthdate", "birthday"}
 _TEXT_WORDS = {"text", "body", "message", "subject", "title", "description", "comment", "content", "review"}
 _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|(\w{3}, )?\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}"
     r"|[A-Za-z]{3,9}\.? \d\d?, \d{4})([T ,]+\d\d?:\d\d.{0,20})?|\d\d?:\d\d:\d\d\S{0,10}"
 )
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
-_ZERO_LED = re.compile(r"0[0-9]+")
+_DATE_DIGITS = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?")
+# No amount is written with a leading zero, with a plus before so many digits, or with more than a float holds.
+_NO_AMOUNT = re.compile(r"0[0-9]+|\+[0-9]{9,}|[0-9]{16,}")
+_PHONE = re.compile(r"(?=(\D*\d){7})[+(]?\d[\d ()./-]{5,20}\d")
 
 
 def _words(name: str) -> list[str]:
@@ -42,6 +39,14 @@ def _words(name: str) -> list[str]:
 def named_id(name: str) -> bool:
     words = _words(name)
     return words[-1] in _ID_WORDS or words[0] in _ID_WORDS
+
+
+def names_rows(name: str, values: list[Any], is_first: bool) -> bool:
+    """Whether a column of ids is the rows' own. It is copied to each prediction, as a phone number must not be."""
+    words = _words(name)
+    is_contact = any(map(_PHONE_WORD.fullmatch, words)) or any("@" in str(value) for value in values)
+    is_likely = named_id(name) or ((is_first or words[-1] in _WEAK_ID_WORDS) and not is_contact)
+    return is_likely and len(set(values) - {None, ""}) == len(values)
 
 
 def guess(name: str, values: list[Any], written: bool, rows: int) -> Field | str:
@@ -124,7 +129,7 @@ def _written_number(name: str, cells: list[str], rows: int) -> Field | str | Non
     words = sum(amount is None for amount in parsed.values())
     if not _mostly_numbers(amounts, len(cells), words):
         return None
-    if any(_ZERO_LED.fullmatch(cell) or (len(cell) > 15 and cell.isdecimal()) for cell in distinct):
+    if any(map(_NO_AMOUNT.fullmatch, distinct)):
         return _code(name, cells)
     return CONSTANT if len(set(amounts)) == 1 else _numeric(name, amounts, rows)
 
@@ -133,21 +138,50 @@ def _numeric(name: str, amounts: list[float], rows: int) -> Field | str:
     if any(amount % 1 for amount in amounts):
         return Field("number")
     words, distinct = _words(name), len(set(amounts))
-    if named_id(name) or _CODE_WORDS.intersection(words):
+    if named_id(name) or _named_code(name):
         return _code(name, amounts)
+    lowest, highest = min(amounts), max(amounts)
+    # A spreadsheet counts days from 1900.
+    could_be_days = lowest > 10_000 and highest < 80_000
+    if (
+        (words[-1] in _TIME_WORDS and lowest > 1e7)
+        or (_DATE_WORDS.intersection(words) and "to" not in words and (could_be_days or lowest > 1e7))
+        or all(_DATE_DIGITS.fullmatch(f"{amount:.0f}") for amount in amounts)
+    ):
+        return "a date or time"
     if distinct == len(amounts):
-        is_counter = distinct >= 10 and max(amounts) - min(amounts) < 1.05 * rows
+        is_counter = distinct >= 10 and highest - lowest < 1.05 * rows
         if is_counter or words[-1] in _WEAK_ID_WORDS:
             return ID
-    if words[-1] in ("time", "timestamp", "ts", "date", "at") and min(amounts) > 1e7:
-        return "a date or time"
+    digits = fixed_digits(amounts)
+    if (
+        (words[-1] in _NUMBERING_WORDS and lowest >= 100)
+        or (lowest >= 1e6 and _PHONE_WORD.fullmatch(words[-1]))
+        or digits >= 9
+        or (digits == 5 and distinct <= len(amounts) / 2)
+    ):
+        return _code(name, amounts)
     return Field("number")
+
+
+def fixed_digits(amounts: list[float]) -> int:
+    """The length of whole numbers that, as codes do, all have the same and are seldom round. Otherwise 0."""
+    distinct = set(amounts)
+    if len(amounts) < 5 or min(distinct) < 0 or any(amount % 1 for amount in distinct):
+        return 0
+    lengths = {len(f"{amount:.0f}") for amount in (min(distinct), max(distinct))}
+    is_round = sum(amount % 50 == 0 for amount in distinct) > len(distinct) / 2
+    return 0 if is_round or len(lengths) > 1 else lengths.pop()
+
+
+def _named_code(name: str) -> bool:
+    return any(map(_CODE_WORD.fullmatch, _words(name)))
 
 
 def _code(name: str, values: list[Any]) -> Field | str:
     """Digits that name something rather than measure it."""
     share = len(set(values)) / len(values)
-    if _CODE_WORDS.intersection(_words(name)) and not named_id(name):
+    if _named_code(name) and not named_id(name):
         return ID if share > 0.95 and len(values) >= 1000 else Field("category")
     return ID if share > 0.9 else Field("category")
 
@@ -159,9 +193,13 @@ def _wordy(name: str, cells: list[str]) -> Field | str:
     if named_id(name) and distinct > 0.9 * count:
         return ID
     head = cells[:1000]
+    if sum(1 for cell in head if len(cell) < 30 and _PHONE.fullmatch(cell)) >= 0.9 * len(head):
+        return _code(name, cells)
     length = sum(len(cell[:500].split()) + len(_UNSPACED.findall(cell[:500])) / 2 for cell in head) / len(
         head
     )
+    if length <= 2 and _named_code(name) and words[-1] not in _TEXT_WORDS:
+        return _code(name, cells)
     if (
         words[-1] in _TEXT_WORDS
         or length >= 5

@@ -13,7 +13,7 @@ from ..config.section import suggest
 from ..errors import ConfigError
 from .cells import Converter, label_of
 from .chunk import Event, argument, cell_of, listed, quoted
-from .guess import ID, guess, named_id
+from .guess import ID, fixed_digits, guess, named_id, names_rows
 from .labels import lookalikes
 from .layout import NO_HEADER
 from .sample import Sample, columns_of, draw
@@ -59,7 +59,11 @@ def infer(
         reasons = "; ".join(f"{quoted(key)}: {why}" for key, why in list(left_out.items())[:12])
         raise ConfigError(f"{file} has no column to learn from besides the label. {reasons}".strip())
     ids = sorted(
-        (key for key, why in left_out.items() if why == ID and _is_unique(columns[key])),
+        (
+            key
+            for key, why in left_out.items()
+            if why == ID and names_rows(key, columns[key], key == next(iter(columns)))
+        ),
         key=lambda key: (loose(key) != "id", not named_id(key)),
     )
     try:
@@ -127,10 +131,6 @@ def _size(vectors: list[Any], reach: int) -> int:
     return max([reach, *(size for size in stated if type(size) is int)])
 
 
-def _is_unique(values: list[Any]) -> bool:
-    return len(set(values) - {None, ""}) == len(values)
-
-
 def _named(fields: dict[str, Field]) -> dict[str, Field]:
     """A nested value is named by its last step, if no other has that name."""
     steps = Counter(path.rpartition(".")[2] for path in fields)
@@ -179,6 +179,12 @@ def _doubts(label: str, classes: Counter[str], fields: dict[str, Field], events:
                 warnings.append(
                     f"{quoted(key)} gives the label away. If new rows lack it, pass --ignore {argument(key)}."
                 )
+    for key in (key for key, field in fields.items() if field.type == "number"):
+        if fixed_digits([event[key] for event in events if type(event[key]) in (int, float)]) >= 5:
+            warnings.append(
+                f"{quoted(key)} is taken for a number, though its values all have the same length. "
+                'If they are postcodes or other codes, change its type to "category".'
+            )
     return warnings
 
 

@@ -140,3 +140,40 @@ def test_one_bad_cell_leaves_a_column_of_numbers_a_number(inferred):
     events = [{"label": "a", "amount": amount} for amount in amounts]
     assert types(inferred(table({"label": "abab", "amount": amounts}))) == {"amount": "number"}
     assert types(inferred(json.dumps(events))) == {"amount": "number"}
+
+
+def test_digits_that_measure_nothing_are_not_numbers(inferred):
+    chance, rows = random.Random(0), range(60)
+
+    def between(low, high, form="{}"):
+        return [form.format(chance.randint(low, high)) for _ in rows]
+
+    columns = {
+        "label": "ab" * 30,
+        "Mobile": between(5_000_000, 9_999_999),
+        "Contact": between(7 * 10**9, 8 * 10**9, "+44{}"),
+        "Desk": between(1000, 9999, "(555) 010-{}"),
+        "Card": between(10**9, 9 * 10**9),
+        "Ticket": between(10**5, 10**7),
+        "Opened": between(20240101, 20240128),
+        "Due date": between(45000, 45400),
+        "Postleitzahl": between(10000, 99999),
+        "CP": [chance.choice([75001, 69002, 13008]) for _ in rows],
+        "Customer number": between(1000, 1020),
+        "Post code": between(100, 999, "SW{} 1AA"),
+        "Age": between(18, 80),
+        "Phone calls": between(0, 9),
+        "Salary": between(30, 90, "{}000"),
+        "Sales to date": between(11, 70, "{}000"),
+        "Mobile revenue": between(10**6, 10**8),
+        "Place": between(10000, 99999),
+    }
+    found = inferred(table(columns))
+    assert types(found) == {
+        **dict.fromkeys(["Postleitzahl", "CP", "Customer number", "Post code"], "category"),
+        **dict.fromkeys(
+            ["Age", "Phone calls", "Salary", "Sales to date", "Mobile revenue", "Place"], "number"
+        ),
+    }
+    assert found.model.id == "Ticket"
+    assert [warning.split()[0] for warning in found.warnings] == ['"Place"']
