@@ -14,7 +14,7 @@ from .chunk import Chunk, Event, cell_of, listed
 from .libsvm import FEATURES, read_libsvm
 from .source import Source, line_blocks
 from .table import read_table
-from .wanted import Wanted
+from .wanted import NAME_THEM, Wanted
 
 _SUFFIXES: dict[str, Format] = {
     ".csv": "csv",
@@ -131,13 +131,14 @@ def _finished(
     for chunk in chunks:
         if chunk.events and not checked:
             checked, keys = True, _keys(chunk.events)
-            # A few events down a pipe say little about those to come.
-            if wanted.labeled and (source.total_bytes is not None or len(chunk.events) >= 100):
-                chunk.warnings += wanted.check(source.name, keys, keys)
-            elif fault := wanted.absent(keys)[0]:
+            fault, lacking = wanted.absent(keys)
+            # Each event stands alone, so those to come may differ, and a bad one is refused by itself.
+            if fault:
                 chunk.warnings.append(
-                    f"{source.name} starts with events that have {fault}: they have {listed(keys)}."
+                    f"{source.name} starts with events that have {fault}: they have {listed(keys)}. {NAME_THEM}"
                 )
+            elif lacking and wanted.labeled and (source.total_bytes is not None or len(chunk.events) >= 100):
+                chunk.warnings += wanted.check(source.name, keys, keys)
         if header is not None:
             header |= _keys(chunk.events)
             chunk.header = list(header)

@@ -11,6 +11,7 @@ from ..errors import ConfigError
 from .chunk import listed, quoted
 
 Kind = Literal["text", "counts", "number", "category", "label", "plain"]
+NAME_THEM = "Name the label and the fields under [model] in streamnb.toml, which `streamnb init` writes."
 
 
 def loose(name: str) -> str:
@@ -95,7 +96,6 @@ class Wanted:
         fault, lacking = self.absent(found)
         if fault:
             raise ConfigError(
-                f"{file} has {fault}: it has {listed(filter(None, header))}. Name the label and the fields "
-                f"under [model] in streamnb.toml, which `streamnb init` writes.{remedy}"
+                f"{file} has {fault}: it has {listed(filter(None, header))}. {NAME_THEM}{remedy}"
             )
         return [f"{file} has no column {listed(lacking)}, which the model reads."] if lacking else []

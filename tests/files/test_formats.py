@@ -115,8 +115,6 @@ def test_files_that_cannot_be_read(load, tmp_path):
         gather(str(tmp_path / "absent.csv"))
     with pytest.raises(ConfigError, match="Save it as CSV"):
         load(b"PK\x03\x04", name="data.xlsx")
-    with pytest.raises(ConfigError, match='no label column "label": it has "team"'):
-        load('{"team": "a", "text": "b"}\n', name="data.jsonl")
     with pytest.raises(StreamnbError, match="cannot be read as Parquet"):
         load(CONTENTS["parquet"][:-20], name="data.parquet")
 
@@ -178,3 +176,10 @@ def test_parquet_values_become_plain(load):
         {"label": "b", "amount": None, "at": None, "user": None},
     ]
     assert got.cells[1] == ["b", "", "", "", "2"]
+
+
+@pytest.mark.parametrize("line", ['{"team": "a", "text": "b"}', '{"label": "a", "body": "b"}'])
+def test_events_that_the_model_cannot_use_are_passed_on_with_a_warning(load, line):
+    got = load(line + "\n", name="data.jsonl")
+    assert got.events == [json.loads(line)]
+    assert "starts with events that have no" in got.warnings[0]
