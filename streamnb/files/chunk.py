@@ -65,6 +65,10 @@ def listed(names: Iterable[str], most: int = 12) -> str:
     return ", ".join(map(quoted, shown[:most])) + rest
 
 
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
 def cell_of(value: Any) -> str:
     """An event's value as a table's cell."""
     if isinstance(value, str):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from ..config.model import Settings
 from ..features.events import Events
 from ..features.values import name_of
-from .chunk import listed, quoted
+from .chunk import counted, listed, quoted
 
 _MOST_WARNINGS = 10
 
@@ -53,7 +53,7 @@ def unknown(rows_by_label: Mapping[str, int], classes: Iterable[str]) -> list[st
     strangers = sorted(rows_by_label.keys() - known, key=lambda label: (-rows_by_label[label], label))
     warnings = []
     for label in strangers[:_MOST_WARNINGS]:
-        rows = "1 row" if rows_by_label[label] == 1 else f"{rows_by_label[label]:,} rows"
+        rows = counted(rows_by_label[label], "row")
         near = nearest.get(_core(label))
         hint = (
             f" It knows {quoted(near)}: if that is the same class, mend the file or use rename under [labels]."

@@ -154,25 +154,41 @@ class Delivery:
     def _inherit(self, known: list[Record], digests: dict[int, str], first: Chunk, mode: Mode) -> None:
         """Count as sent the rows that this file shares with an earlier version of it."""
         record = self.record
-        for earlier in known:
-            same_path, alike = earlier.path == record.path, versions.opens_with(earlier.opening, first.events)
-            # Under another name, a few equal rows may be chance.
-            related = same_path or not earlier.whole or len(set(earlier.opening)) > versions.OPENING_ROWS // 2
-            if related and digests.get(earlier.size) == earlier.digest:
+        begun = [earlier for earlier in known if digests.get(earlier.size) == earlier.digest]
+        opening = versions.checksums(first.events[: 3 * versions.OPENING_ROWS])
+        alike = [earlier for earlier in known if versions.opens_with(earlier.opening, opening)]
+        here = [earlier for earlier in known if earlier.path == record.path]
+        if mode == "only-new":
+            candidates = [*here[:1], *begun, *alike, *known]
+        else:
+            # Under another name it is another file, unless it mends one that could not all be learned.
+            mended = [
+                earlier
+                for earlier in alike
+                if not earlier.whole and len(set(earlier.opening)) > versions.OPENING_ROWS // 2
+            ]
+            candidates = [*here[:1], *(earlier for earlier in here if earlier in begun), *mended]
+        for earlier in {earlier.key: earlier for earlier in candidates}.values():
+            if earlier in begun:
                 sent: list[Span] | None = self._verified(earlier, mode).sent
-            elif same_path or (related and alike):
-                sent = self._shared(earlier, alike, mode)
             else:
-                continue
+                sent = self._shared(earlier, earlier in alike, mode)
             if sent is not None:
                 record.sent, record.runs, record.starts = sent, earlier.runs + record.runs, earlier.starts
                 self._say(f"{self._path} is a later version of {described(earlier)}")
-            return
+                return
+        if begun:
+            self._say(
+                f"{self._path} begins with all of {described(begun[0])}. Under another name those rows count "
+                "again; for exports that grow, --only-new leaves them out."
+            )
 
     def _shared(self, earlier: Record, alike: bool, mode: Mode) -> list[Span] | None:
+        """The rows that an earlier version sent, or None if this is a different file."""
+        is_suspect = earlier.path == self.record.path or mode == "only-new"
         if self._has_lost(earlier, earlier.starts) and earlier.era == self._header.era:
             doubt = f"{self._path} may repeat rows of {described(earlier)}, which {self._topic} no longer has"
-            if alike:
+            if alike and is_suspect:
                 raise ConfigError(
                     f"{doubt}. Give a file of only the new rows, or pass --again to learn them all."
                 )
@@ -184,11 +200,13 @@ class Delivery:
         if not held.matched:
             return None
         overlap = f"{self._path} has {held.matched:,} of the {held.rows:,} rows of {described(earlier)}"
-        if mode == "only-new" or (alike and held.matched == held.rows):
+        # Where a few rows repeat over and over, any two files have them all, and open alike.
+        varied = 2 * len(set(earlier.opening)) > len(earlier.opening)
+        if mode == "only-new" or (alike and varied and held.matched == held.rows):
             if held.matched < held.rows:
                 self._say(f"warning: {overlap}. The model keeps the others too.")
             return sent
-        if 2 * held.matched > held.rows:
+        if is_suspect and 2 * held.matched > held.rows:
             raise ConfigError(
                 f"{overlap}, so it may be an edited copy. Pass --only-new to learn just the rows that differ, "
                 "or --again to learn them all."

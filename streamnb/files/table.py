@@ -7,7 +7,7 @@ from typing import Any
 
 from ..config.files import FileOptions
 from .cells import Converter
-from .chunk import Chunk, Event, Refusals, quoted
+from .chunk import Chunk, Event, Refusals, counted, quoted
 from .layout import NO_HEADER, SAMPLE_LINES, Layout, find_layout
 from .numbers import parse
 from .records import QUOTES, Even, Records, Rows, Splitter
@@ -162,7 +162,7 @@ class _Table:
                     if len(row) > width
                     else "Give every column a cell, and put quotes around one with a line break in it."
                 )
-                cells = "1 cell" if len(row) == 1 else f"{len(row)} cells"
+                cells = counted(len(row), "cell")
                 refused.append(
                     (line, f"{quoted(delimiter.join(row))} has {cells} for {width} columns. {remedy}")
                 )

@@ -82,9 +82,9 @@ def checksums(events: Sequence[Event]) -> list[int]:
     return [zlib.crc32(_packed(event)) for event in events]
 
 
-def opens_with(opening: Sequence[int], events: Sequence[Event]) -> bool:
-    """Whether these first rows come in order among the first events, if with a few others between."""
-    rest = iter(checksums(events[: 3 * OPENING_ROWS]))
+def opens_with(opening: Sequence[int], firsts: Sequence[int]) -> bool:
+    """Whether these checksums come in order among those of a file's first rows, if with others between."""
+    rest = iter(firsts)
     return bool(opening) and all(checksum in rest for checksum in opening)
 
 

@@ -270,3 +270,36 @@ def test_a_missing_later_file_is_noticed_before_anything_is_learned(here):
     with pytest.raises(ConfigError, match=r"b\.csv cannot be read"):
         here.learn(here.table("a.csv", ROWS), "b.csv")
     assert here.backend.journal.header() is None
+
+
+def test_different_files_that_share_rows_are_all_learned(here):
+    first = ROWS[:30]
+    parts = [first, [*first[:29], ROWS[30]], ROWS[:60], [*first[:25], ROWS[70], *first[25:]]]
+    parts += [first[:3], [*first[:2], ROWS[80]]]
+    assert here.learn(*(here.table(f"{at}.csv", part) for at, part in enumerate(parts))) == 0
+    here.assert_learned([row for part in parts for row in part])
+
+
+def test_only_new_finds_the_earlier_export_under_another_name(here):
+    here.learn(here.table("monday.csv", ROWS[:60]))
+    here.learn(here.table("tuesday.csv", ROWS[30:90]), only_new=True)
+    here.assert_learned(ROWS[:90])
+
+
+def test_rows_that_only_repeat_are_not_taken_for_the_same_ones(here):
+    chance = random.Random(0)
+    here.learn(here.table("a.csv", chance.choices(ROWS[:2], k=100)))
+    with pytest.raises(ConfigError, match="--again"):
+        here.learn(here.table("a.csv", chance.choices(ROWS[:2], k=300)))
+
+
+def test_a_learn_that_sent_nothing_does_not_fix_the_fields(here):
+    rows = [{"label": row["label"], "body": row["text"]} for row in ROWS[:20]]
+    with pytest.raises(ConfigError, match="none of the model's fields"):
+        here.learn(here.table("a.csv", rows))
+    here.configure(model={"fields": {"body": WORDS["text"]}})
+    here.learn("a.csv")
+    here.assert_learned(rows)
+    here.configure(model={"fields": WORDS})
+    with pytest.raises(ConfigError, match="model reset"):
+        here.learn(here.table("b.csv", ROWS[:20]))

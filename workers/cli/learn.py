@@ -45,6 +45,7 @@ def learn(
     """Send labeled rows, and return once the model has them. Safe to repeat after an interruption."""
     from streamnb.backend import Backend
     from streamnb.files import labels, ledger
+    from streamnb.files.chunk import counted
 
     from ..forked import ForkedWorkers
     from ..local import LocalWorkers
@@ -82,8 +83,9 @@ def learn(
         raise StreamnbError("there was nothing to learn")
     inputs.warn(labels.lookalikes(summary.classes))
     say(
-        f"learned {inputs.accepted - sender.skipped:,} rows; version {summary.version} has "
-        f"{summary.examples:,} examples, {len(summary.classes):,} classes and {summary.features:,} features"
+        f"learned {counted(inputs.accepted - sender.skipped, 'row')}; version {summary.version} has "
+        f"{counted(summary.examples, 'example')}, {counted(len(summary.classes), 'class', 'classes')} "
+        f"and {counted(summary.features, 'feature')}"
     )
     inputs.finish()
 
@@ -94,10 +96,29 @@ def _settled(backend: "Backend") -> "Header":
 
     from ..positions import Positions
 
+    _drop_unused_fields(backend)
     while True:
         # A trainer may be doing the same.
         with suppress(Conflict):
             return Positions(backend, False, logging.getLogger("streamnb.learn")).settle()
+
+
+def _drop_unused_fields(backend: "Backend") -> None:
+    """A `learn` that failed before its first row, as one before `init` does, must not bind the next one."""
+    from streamnb import rollback
+    from streamnb.roster import live_workers
+
+    config, journal = backend.config, backend.journal
+    header = journal.header()
+    if (
+        backend.is_embedded
+        and header
+        and header.fold_settings != config.model.fold_settings()
+        and not (header.checkpoint or header.merged != header.deltas_head or journal.summary().examples)
+        and not any(backend.topic(config.topics.labeled).end_offsets.values())
+        and not live_workers(journal.store)
+    ):
+        rollback.carry_out(backend, rollback.plan_reset(backend, keep_skips=True))
 
 
 class _Sender:

@@ -28,6 +28,7 @@ def send(
 ) -> None:
     """Publish rows to a topic."""
     from streamnb import publishing
+    from streamnb.files.chunk import counted
 
     inputs, topic = Inputs(call.config, labeled=to == "labeled"), getattr(call.config.topics, to)
     inputs.require(files)
@@ -37,7 +38,7 @@ def send(
         for path in files:
             for chunk in inputs.chunks(path):
                 chunk.refuse(publishing.send(backend.producer, topic, chunk.events, encode, pack, headers))
-    say(f"sent {inputs.accepted:,} rows to {topic}")
+    say(f"sent {counted(inputs.accepted, 'row')} to {topic}")
     inputs.finish()
 
 
