@@ -23,7 +23,7 @@ from .features.encoder import Encoder
 from .features.events import Events
 from .features.registry import Registry
 from .frames import Frame
-from .given import Event, Given, Many
+from .given import Event, Given, Many, as_written
 from .theta import Theta
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ class Classifier:
         **model: Any,
     ) -> None:
         tables = {"model": {"fields": fields or {}, **model}, "labels": labels, "limits": limits}
-        self._hold(Model(build(Settings, tables)))
+        self._hold(Model(build(Settings, as_written(tables))))
 
     def _hold(self, model: Model) -> None:
         self._model, self._tuned = model, False

@@ -18,7 +18,7 @@ from .config.section import build
 from .config.service import ScorerConfig
 from .errors import ConfigError, NoModelError, UnavailableError
 from .features.encoder import Encoder
-from .given import Event, Given, Many
+from .given import Event, Given, Many, as_written
 from .outgoing import Outgoing, as_stored
 from .replica import Replica
 from .status import status
@@ -57,7 +57,7 @@ class Client:
             "redis.url": redis,
             "home": home and os.fspath(home),
         }
-        flags = {**settings, **{key: value for key, value in named.items() if value is not None}}
+        flags = {**as_written(settings), **{key: value for key, value in named.items() if value is not None}}
         loaded = load(None if config is None else os.fspath(config), flags)
         self.config = msgspec.structs.replace(loaded, home=os.path.abspath(loaded.home))
         self._names_fields = self.config.model.fields != ModelConfig().fields
@@ -121,7 +121,7 @@ class Client:
         options = self.config.scorer
         changes = {"top": top, "threshold": threshold, "explain": explain}
         if changes := {key: value for key, value in changes.items() if value is not None}:
-            options = build(ScorerConfig, msgspec.structs.asdict(options) | changes)
+            options = build(ScorerConfig, msgspec.structs.asdict(options) | as_written(changes))
         given, replica = Given(events), self._following()
         if not replica.ready:
             raise NoModelError(

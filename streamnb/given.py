@@ -1,14 +1,17 @@
 """What a caller hands the library: one event, any iterable of them, or a DataFrame."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
 from typing import Any
 
+import numpy as np
+
 from . import frames
 from .errors import EventError
 from .features.events import Events
-from .features.values import Refused, quoted
+from .features.values import Refused, name_of, quoted
 
 Event = Mapping[str, Any]
 Many = Iterable[Event] | frames.Frame
@@ -75,6 +78,18 @@ class Given:
 
     def in_kind(self, answers: list[Any]) -> Any:
         return answers[0] if self.is_one else answers
+
+
+def as_written(setting: Any) -> Any:
+    """A setting from Python as a file would have it: NumPy's numbers as plain ones, and classes named by text."""
+    if isinstance(setting, Mapping):
+        return {_key(key): as_written(value) for key, value in setting.items()}
+    return setting.tolist() if isinstance(setting, np.generic | np.ndarray) else setting
+
+
+def _key(key: Any) -> Any:
+    key = as_written(key)
+    return name_of(key) if isinstance(key, int | float) and math.isfinite(key) else key
 
 
 def _of_dicts(series: Any) -> bool:

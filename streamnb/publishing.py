@@ -13,10 +13,17 @@ from .features.values import Refused, plain
 from .gaps import bridged
 from .store.protocol import sequence
 
+
+def _writable(value: Any) -> Any:
+    if (simpler := plain(value)) is value:
+        raise TypeError(f"it has a value of type {type(value).__name__}")
+    return simpler
+
+
 Encode = Callable[[Any], bytes]
 ENCODERS: dict[str, Encode] = {
-    "json": msgspec.json.Encoder(enc_hook=plain).encode,
-    "msgpack": msgspec.msgpack.Encoder(enc_hook=plain).encode,
+    "json": msgspec.json.Encoder(enc_hook=_writable).encode,
+    "msgpack": msgspec.msgpack.Encoder(enc_hook=_writable).encode,
 }
 UNWRITABLE = (ValueError, TypeError, OverflowError, RecursionError)
 """What those raise for a value that they cannot hold."""

@@ -180,3 +180,9 @@ def test_threads_see_whole_versions_while_others_learn():
     finally:
         sys.setswitchinterval(interval_s)
     assert len(model.classes) == 481
+
+
+def test_settings_may_be_numpy_numbers_and_name_classes_by_number():
+    model = Classifier(WORDS, smoothing=np.float64(0.5), prior={0: np.float32(0.25), np.int64(1): 0.75})
+    model.learn([{"label": 0, "text": "a"}, {"label": 1, "text": "b"}])
+    assert model.probabilities({"text": "a"})["0"] == pytest.approx(0.5)

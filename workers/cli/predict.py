@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from streamnb.errors import ConfigError
+
 from .app import FILE_FLAGS, Files, Invocation, command
 from .inputs import Inputs
 from .terminal import emit, say
@@ -34,9 +36,11 @@ def predict(
     from streamnb.features.encoder import Encoder
     from streamnb.features.events import Events
     from streamnb.files import labels
-    from streamnb.files.chunk import listed
+    from streamnb.files.chunk import listed, quoted
     from streamnb.files.output import PredictionTable
 
+    if top not in (None, "all") and not str(top).isdecimal():
+        raise ConfigError(f'--top cannot be {quoted(str(top))}. Give a number of classes, or "all".')
     call.flags["scorer.top"] = int(top) if top and top.isdecimal() else top
     call.flags["scorer.explain"] = explain or None
     config = call.config
