@@ -15,7 +15,8 @@ from .wanted import Kind
 Columns = dict[str, list[str]]
 
 _decode_numbers = msgspec.json.Decoder(list[float | None]).decode
-_WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))[.,]0+")
+# Not 1,000 or 1.000, which may be a thousand.
+_WHOLE = re.compile(r"(?!-?[1-9][0-9]{0,2}[.,]000$)(-?(?:0|[1-9][0-9]*))[.,]0+")
 
 
 def label_of(cell: str) -> str:

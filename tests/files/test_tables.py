@@ -189,3 +189,8 @@ def test_line_breaks_in_cells_stay_on_the_quick_path(load, monkeypatch):
     got = load('label,text\na,"one\n\n""two""\nthree"\nb,plain\na,"x, y"\nb,"last\nrow"\n')
     assert [event["text"] for event in got.events] == ['one\n\n"two"\nthree', "plain", "x, y", "last\nrow"]
     assert got.lines == [2, 6, 7, 8]
+
+
+def test_a_label_of_a_thousand_is_not_the_class_1(load):
+    got = load("label;text\n1,0;a\n1.00;b\n1,000;c\n10.000;d\n")
+    assert [event["label"] for event in got.events] == ["1", "1", "1,000", "10.000"]
