@@ -40,7 +40,9 @@ def predict(
     from streamnb.files.output import PredictionTable
 
     if top not in (None, "all") and not str(top).isdecimal():
-        raise ConfigError(f'--top cannot be {quoted(str(top))}. Give a number of classes, or "all".')
+        raise ConfigError(
+            f'--top (scorer.top) cannot be {quoted(str(top))}. Give a number of classes, or "all".'
+        )
     call.flags["scorer.top"] = int(top) if top and top.isdecimal() else top
     call.flags["scorer.explain"] = explain or None
     config = call.config
