@@ -17,6 +17,7 @@ $(BIN)/pip:
 
 $(INSTALLED): pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check -e '.[fast,test]'
+	@$(BIN)/python -m compileall -q streamnb workers
 	@touch $@
 
 demo: install ## run the whole pipeline on a generated stream
@@ -36,7 +37,8 @@ up: install ## start a local Kafka and Redis, and write their addresses to .serv
 down: install ## stop them and delete their data
 	@$(BIN)/python -m tests.servers down
 
-bench: install ## compare CPU per event with scikit-learn (ARGS go to benchmarks.throughput)
+bench: install ## compare CPU per event with the peers (ARGS go to benchmarks.throughput)
+	$(BIN)/pip install --quiet --disable-pip-version-check -e '.[bench]'
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
 
 chaos: install ## inject 500 random faults, checking the model after each round (ARGS="--faults N --seed S")

@@ -16,6 +16,7 @@ from tests.servers import KafkaServer, RedisServer, Unavailable
 STREAMNB = Path(sys.executable).with_name("streamnb")
 # Idle BLAS and OpenMP threads spin, which would be charged to a peer for no work.
 ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith("STREAMNB_")}
+ENVIRONMENT.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
 ENVIRONMENT |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 REDIS_CONF = Path(__file__).parents[1] / "config" / "redis.conf"
 

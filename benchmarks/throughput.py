@@ -108,7 +108,7 @@ def arguments() -> argparse.Namespace:
     add(
         "--peer-batch",
         type=int,
-        default=50_000,
+        default=30_000,
         metavar="N",
         help="scikit-learn's batch; default: %(default)s",
     )

@@ -35,7 +35,7 @@ class Groups(Section, frozen=True):
 
 
 class TrainerConfig(Section, frozen=True):
-    batch_messages: Positive = 10_000
+    batch_messages: Positive = 30_000
 
 
 class MergerConfig(Section, frozen=True):
