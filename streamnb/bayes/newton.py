@@ -55,10 +55,26 @@ def fit(
             continue
         best, lowest = trial, loss
         gradient += ridge * (best - centre)
-        free = ~(floored & (best <= 0) & (gradient > 0))
-        step = np.zeros(len(best))
-        step[free] = np.linalg.lstsq((hessian + np.diag(ridge))[np.ix_(free, free)], gradient[free])[0]
-        if gradient @ step < _CLOSE_ENOUGH:
+        trial = _downhill(best, gradient, hessian + np.diag(ridge), floored)
+        if gradient @ (best - trial) < _CLOSE_ENOUGH:
             break
-        trial = np.where(floored, np.maximum(best - step, 0), best - step)
     return best
+
+
+def _downhill(start: Floats, gradient: Floats, hessian: Floats, floored: Bools) -> Floats:
+    """Newton's step. A weight that reaches its floor stays there, and the others are solved for again.
+
+    Merely clipping that weight would leave the others making up for a move that it did not make.
+    """
+    point, free = start.copy(), ~(floored & (start <= 0) & (gradient > 0))
+    while free.any():
+        slope, step = gradient + hessian @ (point - start), np.zeros(len(point))
+        step[free] = np.linalg.lstsq(hessian[np.ix_(free, free)], slope[free])[0]
+        crossing = floored & (step > point)
+        if not crossing.any():
+            return point - step
+        shares = np.divide(point, step, out=np.ones(len(point)), where=crossing)
+        point -= shares.min() * step
+        stopped = crossing & (shares == shares.min()) | floored & (point < 0)
+        point[stopped], free[stopped] = 0, False
+    return point
