@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import blend
-from .arrays import Floats, Ints
+from .arrays import Bools, Floats, Ints
 from .delta import net
 from .likelihood import CALIBRATED_FLOOR, NOT_WANTED, SparseLikelihood
 from .model import Model
@@ -13,6 +13,9 @@ from .moments import Moments
 from .rows import Column, Rows
 from .table import Table
 from .terms import VARIANCE_SHARE, GaussianTerms, SparseTerms
+
+_PRUNED_SHARE = 0.1
+_MOST_COPIES = 1e100
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,11 @@ def field_scores(model: Model, name: str, held: Held, candidates: Ints) -> Float
     assert isinstance(likelihood, SparseLikelihood)
     scores = np.zeros((held.rows.count, len(model.view.labels)))
     cells = sums.without(column, held.classes, held.weights)
+    # The row's class keeps its total, so the rest of its rows must stand in for the one that is gone.
+    whole = net(sums.rows)[held.classes]
+    growth = np.divide(whole, whole - held.weights, out=np.ones(len(whole)), where=whole > 1.5 * held.weights)
+    rows = np.repeat(column.row_of_each()[sums.find(column.keys) >= 0], cells.slots["count"])
+    cells.sums[:] *= np.where(cells.classes == held.classes[rows], growth[rows], 1)
     likelihood.add_cells(cells, column, 1.0, scores, np.zeros(len(scores), np.int64), NOT_WANTED)
     return np.take_along_axis(scores, candidates, axis=1)
 
@@ -126,5 +134,24 @@ def copies(table: Table, column: Column, held: Held) -> Floats:
     least = np.full(held.rows.count, np.inf)
     np.minimum.at(least, rows, sums)
     tied = np.bincount(rows, alone & np.isfinite(sums) & (sums <= least[rows] * (1 + 1e-9)), held.rows.count)
-    found: Floats = np.where(tied >= 2, least / held.weights, np.nan)
+    telling = (tied >= 2) & (least < _MOST_COPIES * held.weights)
+    found: Floats = np.divide(least, held.weights, out=np.full(len(least), np.nan), where=telling)
     return found
+
+
+def unlearned(model: Model, held: Held) -> Bools:
+    """The rows that have a feature of which their class holds less than they alone would have given it."""
+    short, features = np.zeros(held.rows.count), np.zeros(held.rows.count)
+    for name, table in model.view.tables.items():
+        column = held.rows.columns[name]
+        slots, rows = table.find(column.keys), column.row_of_each()
+        seen = np.flatnonzero(slots >= 0)
+        _, classes, sums = table.cells_of(slots[seen])
+        owners = np.repeat(seen, table.slots["count"][slots[seen]])
+        own = np.bincount(owners, sums * (classes == held.classes[rows[owners]]), len(slots))
+        # Pruning takes features from rows that are still learned, and a few come back in other classes.
+        telling = slots >= 0 if model.view.pruned else np.ones(len(slots), bool)
+        lacking = telling & (own < 0.999 * held.weights[rows] * column.amounts())
+        short += np.bincount(rows, lacking, held.rows.count)
+        features += np.bincount(rows, telling, held.rows.count)
+    return short > _PRUNED_SHARE * features * bool(model.view.pruned)

@@ -77,6 +77,18 @@ class Rows(Struct, frozen=True):
     def has_any_field(self) -> Bools:
         return reduce(or_, [column.present for column in self.columns.values()])
 
+    def prints(self) -> Keys:
+        """A hash of each row's features and their amounts."""
+        prints, odd = np.zeros(self.count, np.uint64), np.uint64(0x9E3779B97F4A7C15)
+        for column in self.columns.values():
+            features = column.keys * odd + column.amounts().view(np.uint64)
+            features = (features ^ (features >> np.uint64(32))) * odd
+            running = np.concatenate(
+                [np.zeros(1, np.uint64), np.cumsum(features ^ (features >> np.uint64(29)))]
+            )
+            prints = prints * odd + np.diff(running[column.starts])
+        return prints
+
     @staticmethod
     def join(parts: Sequence["Rows"]) -> "Rows":
         columns = {name: Column.join([part.columns[name] for part in parts]) for name in parts[0].columns}

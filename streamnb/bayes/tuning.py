@@ -18,10 +18,16 @@ _RIVALS, _STAND_INS = 24, 8
 _STEP_ROWS, _STEP_FEATURES = 200, 6000
 _BLEND_RIDGE_ROWS = 300
 _FIELD_RIDGE = 10.0
+# A field that seems to say nothing still decides between classes that are otherwise tied.
+_LEAST_FIELD_WEIGHT = 1e-4
 _RETUNE_SHARE = 0.1
 _ONLY_ROWS_WORTH = 10
+# Sums are divided by a typical row's weight.
+_LEAST_WEIGHT = 1e-200
 # Of the rows that were learned many times, this share stands for seeing one again, and the rest for a new one.
 _SEEN_AGAIN_SHARE = 0.08
+# Past this share of sampled rows that were unlearned but cannot be told from the rest, a fit would mislead.
+_MOST_STALE_SHARE = 0.15
 
 
 def is_due(model: Model) -> bool:
@@ -32,7 +38,7 @@ def is_due(model: Model) -> bool:
     if not tuning or tuning.changes < 0 or state.changes - tuning.changes > _RETUNE_SHARE * tuning.rows:
         return True
     return (
-        bool(tuning.blends) and not tuning.thinnest / THINNER <= thinnest_share(state) < 5 * tuning.thinnest
+        bool(tuning.blends) and not tuning.thinnest / THINNER <= thinnest_share(state) <= 5 * tuning.thinnest
     )
 
 
@@ -54,7 +60,9 @@ def steps(model: Model) -> Iterator[None]:
             model.retune(tuning := (yield from _fitted(model, sample, tuning, random)))
         tuning = yield from _fitted(model, sample, tuning, random)
     worth = float(state.net_weights.sum()) * state.scale / tuning.unit if state.forgets else np.inf
-    model.retune(msgspec.structs.replace(tuning, changes=changes, rows=min(state.examples, worth)))
+    # However short the half-life, another fit differs little until the sample has moved on.
+    rows = min(state.examples, max(worth, sample.rows.count if sample else 0))
+    model.retune(msgspec.structs.replace(tuning, changes=changes, rows=rows))
 
 
 def _fitted(
@@ -63,12 +71,19 @@ def _fitted(
     state, centre = model.view, starting_point(model.settings.model)
     classes = np.array([state.place_of(label) for label in sample.labels], np.int64)
     worth, reference_s = sample.weights * state.decays(sample.times_s), state.reference_s
-    kept = np.flatnonzero((classes >= 0) & (worth > 0))
+    kept = np.flatnonzero((classes >= 0) & (worth > 0) & (sample.weights > _LEAST_WEIGHT))
     if not len(kept) or not tunable(model.settings.model, state):
-        return tuning
+        return Tuning()
     thinnest = thinnest_share(state)
-    held, importance = Held(sample.rows.take(kept), classes[kept], worth[kept]), sample.weights[kept]
+    held = Held(sample.rows.take(kept), classes[kept], worth[kept])
     yield
+    current, stale_share = yield from _still_learned(model, held)
+    if not len(current):
+        return Tuning()
+    if len(current) < len(kept):
+        kept = kept[current]
+        held = Held(sample.rows.take(kept), classes[kept], worth[kept])
+    importance = sample.weights[kept]
     repeats = np.ones(len(kept))
     for first, stop in _spans(held):
         repeats[first:stop] = _repeats(model, held.part(first, stop), list(centre.blends))
@@ -79,10 +94,14 @@ def _fitted(
     only = state.net_weights[held.classes] <= held.weights * repeats * (1 + 1e-9)
     held = replace(held, weights=held.weights * repeats * ~only)
     unit = float(importance.mean()) * typical
-    distinct = _distinct_rows(held) if centre.blends else len(kept)
+    distinct = (
+        len(np.unique(held.rows.prints() + held.classes.astype(np.uint64))) if centre.blends else len(kept)
+    )
     if distinct < FEWEST_ROWS:
         return Tuning()
-    importance = importance * (distinct / importance.sum())
+    if stale_share > _MOST_STALE_SHARE:
+        return msgspec.structs.replace(centre, unit=unit, thinnest=thinnest)
+    importance = importance / importance.sum() * distinct
     importance[only] = min(_ONLY_ROWS_WORTH, distinct / 30) / max(only.sum(), 1)
 
     blocks = []
@@ -103,10 +122,28 @@ def _fitted(
         tuning,
         prior=float(weights[0]),
         blends=dict(zip(centre.blends, blends, strict=True)),
-        fields=dict(zip(centre.fields, weights[floored].tolist(), strict=True)),
+        fields=dict(
+            zip(centre.fields, np.maximum(weights[floored], _LEAST_FIELD_WEIGHT).tolist(), strict=True)
+        ),
         unit=unit,
         thinnest=thinnest,
     )
+
+
+def _still_learned(model: Model, held: Held) -> Generator[None, None, tuple[Ints, float]]:
+    """The rows not known to have been unlearned since they were drawn, and the share of those that still were.
+
+    A sample only ever gains rows, so a row that was corrected is still in it, under its old label.
+    """
+    added, removed = model.view.weights[:, held.classes]
+    if not removed.any():
+        return np.arange(held.rows.count), 0.0
+    gone = model.view.net_weights[held.classes] == 0
+    for first, stop in _spans(held):
+        gone[first:stop] |= left_out.unlearned(model, held.part(first, stop)) & (removed[first:stop] > 0)
+        yield
+    expected = np.divide(removed, added, out=np.ones(len(added)), where=removed < added).sum()
+    return np.flatnonzero(~gone), float(expected - gone.sum()) / max(int((~gone).sum()), 1)
 
 
 def _vector(tuning: Tuning) -> Floats:
@@ -130,15 +167,6 @@ def _repeats(model: Model, held: Held, texts: list[str]) -> Floats:
     found = [left_out.copies(model.view.tables[name], held.rows.columns[name], held) for name in texts]
     repeats: Floats = np.maximum(np.fmin.reduce(found), 1) if found else np.ones(held.rows.count)
     return repeats
-
-
-def _distinct_rows(held: Held) -> int:
-    prints = held.classes.astype(np.uint64)
-    for column in held.rows.columns.values():
-        features = column.keys + column.amounts().view(np.uint64)
-        running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(features)])
-        prints = prints * np.uint64(0x9E3779B97F4A7C15) + np.diff(running[column.starts])
-    return len(np.unique(prints))
 
 
 def _candidates(model: Model, held: Held, random: np.random.Generator) -> tuple[Ints, Floats]:

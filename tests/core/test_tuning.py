@@ -1,4 +1,5 @@
 import math
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -81,6 +82,57 @@ def test_a_class_taught_once_wins_its_own_text(rows):
     lesson = {"label": "new", "text": "quarterly audit of w1 register"}
     assert model.predict(lesson) != "new"
     assert model.learn(lesson).predict(lesson) == "new"
+
+
+@pytest.mark.parametrize("relabels", [False, True])
+def test_rows_that_were_corrected_or_unlearned_do_not_mislead_it(relabels):
+    good, bad, test = hard(500, 0), hard(1500, 2), hard(1000, 1)
+    wrong = [event | {"label": f"c{(int(event['label'][1]) + 1) % 6}"} for event in bad]
+    corrections = [
+        event | {"label": right["label"] if relabels else None, "previous_label": event["label"]}
+        for event, right in zip(wrong, bad, strict=True)
+    ]
+    corrected, fresh = report(good + wrong + corrections, test), report(good + bad * relabels, test)
+    assert corrected.accuracy == pytest.approx(fresh.accuracy, abs=0.02)
+    assert corrected.log_loss == pytest.approx(fresh.log_loss, rel=0.05)
+
+
+def test_calibration_survives_unlearning_rows_that_it_cannot_tell_from_the_rest():
+    random = np.random.default_rng(0)
+    good = [{"label": i % 2, "x": random.normal(i % 2 * 4)} for i in range(400)]
+    wrong = [event | {"label": 1 - event["label"]} for event in good * 2]
+    undone = [event | {"label": None, "previous_label": event["label"]} for event in wrong]
+    assert report(good + wrong + undone, good, {"x": "number"}, calibrate=True).accuracy > 0.95
+
+
+def test_calibration_turns_down_a_misleading_number_beside_a_text():
+    def draw(count, seed):
+        spikes = np.random.default_rng(seed).random(count) < 0.1
+        events = zip(hard(count, seed), spikes.tolist(), strict=True)
+        return [event | {"x": int(spike and event["label"] != "c0")} for event, spike in events]
+
+    train, test = draw(2000, 0), draw(1000, 1)
+    both = report(train, test, {"text": "text", "x": "number"}, calibrate=True)
+    assert both.log_loss < report(train, test).log_loss + 0.02
+
+
+def test_calibration_keeps_a_field_when_each_class_has_two_rows():
+    rows = sorted(texts(1000, classes=30, words=20, signal=0.08), key=lambda event: event["label"])
+    train = [event for _, own in groupby(rows, lambda event: event["label"]) for event in list(own)[:2]]
+    calibrated, plain = (report(train, rows, PLAIN, calibrate=calibrate) for calibrate in (True, False))
+    assert calibrated.accuracy == plain.accuracy
+    assert calibrated.log_loss < plain.log_loss
+
+
+@pytest.mark.parametrize("light", [1, 100])
+def test_weights_too_small_to_divide_by_are_left_out_of_tuning(light):
+    events = [event | {"w": 5e-324 if i < light else 1} for i, event in enumerate(texts(100))]
+    assert sum(Classifier(weight="w").learn(events).probabilities(events[0]).values()) == pytest.approx(1)
+
+
+def test_a_class_that_is_all_but_forgotten_does_not_keep_tuning_due():
+    events = [{"label": "old", "text": "x", "t": 0}] + [event | {"t": 1072} for event in texts(300)]
+    assert not tuning.is_due(Classifier(half_life=1, time="t").learn(events).model)
 
 
 def test_with_few_rows_auto_is_a_plain_multinomial():
