@@ -57,6 +57,27 @@ def test_the_hold_out_is_a_fifth_of_each_class_even_in_a_sorted_file():
     assert run.model.class_weights.tolist() == [400, 40, 1]
 
 
+@pytest.mark.parametrize("batch", [7, 1000])
+def test_a_correction_follows_its_row_into_the_hold_out(batch):
+    rows = [{"text": f"{'ab'[i % 2]} row{i}", "label": "wrong"} for i in range(100)]
+    events = rows + [row | {"label": "still wrong", "previous_label": "wrong"} for row in rows]
+    events += [row | {"label": row["text"][0], "previous_label": "still wrong"} for row in rows[:80]]
+    events += [row | {"label": None, "previous_label": "still wrong"} for row in rows[80:]]
+    run = evaluation()
+    for first in range(0, len(events), batch):
+        run.split(Events.of(events[first : first + batch]))
+    report = run.report()
+    assert (report.rows, report.accuracy) == (16, 1)
+    assert (run.model.classes, run.model.class_weights.sum()) == (["a", "b"], 64)
+
+
+def test_ordered_evaluation_does_not_test_a_correction():
+    rows = [{"label": "a", "text": "x"}] * 3
+    run = evaluation()
+    run.test_then_learn(Events.of([*rows, {"label": "b", "previous_label": "a", "text": "x"}]))
+    assert (run.report().rows, run.model.class_weights.tolist()) == (2, [2, 1])
+
+
 def test_ordered_evaluation_never_sees_a_row_before_testing_it():
     run = evaluation({"kind": "category"})
     run.test_then_learn(Events.of([{"label": f"c{i}", "kind": i} for i in range(30)]))
