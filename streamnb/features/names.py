@@ -33,7 +33,8 @@ def feature_names(field: Field, values: list[Any], keys: Keys, size: int) -> dic
         with suppress(ValueError):
             names.update(map(name_of, [value] if field.type == "category" else _counted(value)))
     hashed = category_keys if field.type == "category" else name_keys
-    return dict(zip(hashed(list(names)).tolist(), names, strict=True))
+    shown = [name.encode(errors="replace").decode() for name in names]
+    return dict(zip(hashed(list(names)).tolist(), shown, strict=True))
 
 
 def _counted(value: Any) -> Any:

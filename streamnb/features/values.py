@@ -24,14 +24,21 @@ Read = Callable[[bytes], Any]
 LARGEST_VALUE = 1e100
 
 _NONE = type(None)
-_BRIEF = reprlib.Repr()
+_HUGE = 10**400
+
+
+class _Brief(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        """Python refuses to write out an integer of thousands of digits."""
+        return "a huge integer" if abs(x) > 10**40 else repr(x)
+
+
+_BRIEF = _Brief()
 _BRIEF.maxlevel, _BRIEF.maxstring = 2, 60
 
 
 def quoted(value: object) -> str:
     """A value as it appears in a reason: short, on one line and printable."""
-    if isinstance(value, int) and abs(value) > 10**40:
-        return "a huge integer"
     text = _BRIEF.repr(value)
     return f'"{text[1:-1]}"' if type(value) is str else text
 
@@ -89,6 +96,8 @@ def name_of(value: Any) -> str:
         return str.__str__(value)
     if isinstance(value, bool):
         return "true" if value else "false"
+    if isinstance(value, int) and abs(value) > _HUGE:
+        raise ValueError("too long for a name")
     if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return str(int(value) if value == int(value) else value)
     raise ValueError("not a string, a finite number or a boolean")
@@ -101,7 +110,9 @@ def names(
     try:
         distinct, codes = _coded(values)
         # True equals 1 as a key and NaN equals nothing, so only strings can be trusted without a second look.
-        clean = only(distinct, str) or only(values, str, int)
+        clean = only(distinct, str) or (
+            only(values, str, int) and all(abs(value) <= _HUGE for value in distinct if type(value) is int)
+        )
     except TypeError:
         clean = False
     if not clean:

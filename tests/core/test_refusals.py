@@ -144,3 +144,17 @@ def test_a_key_that_json_escapes_is_read():
     settings = build(Config, {"model": {"fields": {'say "hi"': "text"}}})
     decoded = Decoder(settings, labeled=False).decode([json.dumps({'say "hi"': "hello"}).encode()])
     assert decoded.events.values('say "hi"') == ["hello"]
+
+
+@pytest.mark.parametrize("key", ["label", "text", "kind"])
+@pytest.mark.parametrize("value", [10**5000, [10**5000]], ids=["alone", "listed"])
+def test_an_integer_too_long_to_write_is_refused(key, value):
+    with pytest.raises(EventError, match="a huge integer"):
+        Classifier({"text": "text", "kind": "category"}).learn({"label": 1, "kind": 1, key: value})
+
+
+def test_an_explanation_can_be_encoded_whatever_a_category_holds():
+    model = Classifier({"kind": "category"}).learn(
+        [{"label": 1, "kind": "a\ud800"}, {"label": 2, "kind": "b"}]
+    )
+    assert model.explain({"kind": "a\ud800"}).contributions[0].feature == "a?"
