@@ -3,10 +3,10 @@
 #   docker compose up --build --detach --scale trainer=3 --scale scorer=2
 #   docker compose run --rm -T trainer send - --to labeled < examples.jsonl
 #
-# The API and dashboard, at http://127.0.0.1:8000, start only when asked for, and need a token:
+# The API and dashboard, at http://127.0.0.1:8000, need a token. Set STREAMNB_TOKEN before `up`, or else the
+# service makes a new one each time that it starts:
 #
-#   export STREAMNB_TOKEN=$(openssl rand -hex 32)
-#   docker compose --profile web up --build --detach
+#   docker compose logs web | grep token
 #
 # From the host: STREAMNB_KAFKA=127.0.0.1:9092 STREAMNB_REDIS=redis://127.0.0.1:6379/0
 # Neither server asks for a password, so their ports are published on loopback only.
@@ -64,8 +64,18 @@ services:
 
   web:
     <<: *worker
-    profiles: [web]
     # Without a token it refuses to listen on this address.
+    entrypoint:
+      - /bin/sh
+      - -ec
+      - |
+        if [ -z "$$STREAMNB_TOKEN" ]; then
+          STREAMNB_TOKEN=$$(python -c 'import secrets; print(secrets.token_hex(32))')
+          echo "STREAMNB_TOKEN is not set, so until the next start the token is $$STREAMNB_TOKEN" >&2
+        fi
+        export STREAMNB_TOKEN
+        exec streamnb "$$@"
+      - streamnb
     command: [serve, --host, 0.0.0.0, --port, "8000"]
     environment:
       <<: *environment

@@ -66,7 +66,7 @@ class Stack:
         environment = {key: self.local(self.own(service, outside(service, v))) for key, v in settings.items()}
         environment["PATH"] = str(Path(sys.executable).parent)
         command = [
-            *ENTRYPOINT,
+            *(word.replace("$$", "$") for word in SERVICES[service].get("entrypoint", ENTRYPOINT)),
             *(arguments or (self.own(service, word) for word in SERVICES[service]["command"])),
         ]
         return {"args": command, "env": os.environ | environment, "cwd": self.folder}
@@ -106,9 +106,23 @@ def test_workers_can_be_scaled_and_write_only_to_the_compiler_cache(role):
     assert re.search(r"NUMBA_CACHE_DIR=(\S+)", (ROOT / "Dockerfile").read_text())[1] in mounts(role)
 
 
-def test_the_web_service_is_asked_for_and_has_no_token_of_its_own():
+def test_the_web_service_starts_with_the_rest_and_has_no_fixed_token(tmp_path):
     web = SERVICES["web"]
-    assert web["profiles"] and web["environment"]["STREAMNB_TOKEN"] == "${STREAMNB_TOKEN:-}"
+    assert "profiles" not in web and web["environment"]["STREAMNB_TOKEN"] == "${STREAMNB_TOKEN:-}"
+    (program := tmp_path / "streamnb").write_text('#!/bin/sh\necho "$STREAMNB_TOKEN" "$@"')
+    program.chmod(0o755)
+
+    def start(token):
+        command = [word.replace("$$", "$") for word in web["entrypoint"]] + web["command"]
+        environment = {"PATH": f"{tmp_path}:{Path(sys.executable).parent}", "STREAMNB_TOKEN": token}
+        result = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+        used, *arguments = result.stdout.split()
+        assert arguments == web["command"]
+        return used, result.stderr
+
+    assert start(TOKEN) == (TOKEN, "")
+    made, said = start("")
+    assert len(made) == 64 and made in said and made != start("")[0]
     assert web["ports"][0].endswith(f":{web['command'][-1]}")
     assert (web["read_only"], web["user"]) == (True, "10001")
 
