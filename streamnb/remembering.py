@@ -2,8 +2,11 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Collection, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import repeat
 
 import msgspec
@@ -19,7 +22,19 @@ from .store.late_labels import Ledger, Remembered
 log = logging.getLogger(__name__)
 
 _MOST_BACKLOG_BYTES = 128 << 20
+_SMALL_WRITE_BYTES = 256 << 10
+_PATIENCE_S = 1.0
+"""The longest that a write holds up an answer."""
+_RETRY_S, _RETRY_PATIENCE_S = 0.5, 0.02
 _pack = msgspec.msgpack.Encoder(enc_hook=plain).encode
+
+
+@dataclass
+class _Write:
+    entries: dict[str, bytes]
+    size_bytes: int
+    attempt: Future[None] | None = None
+    awaited_until_s: float = 0.0
 
 
 class Memory:
@@ -28,7 +43,10 @@ class Memory:
     def __init__(self, config: Config, journal: Journal) -> None:
         self._model, self._window_s = config.model, config.feedback.window_s
         self._ledger = Ledger(journal.store)
-        self._backlog: list[tuple[int, dict[str, bytes]]] = []
+        # A store that hangs then holds up this thread, and not the caller.
+        self._thread = ThreadPoolExecutor(1, "ledger")
+        self._backlog: deque[_Write] = deque()
+        self._backlog_bytes = 0
         self._retry_at_s = 0.0
 
     @property
@@ -40,29 +58,53 @@ class Memory:
     ) -> None:
         """Call before answering, so that no label can come first. `arrivals_s` stands in for event times."""
         if entries := self._entries(events, refused, arrivals_s):
-            self._backlog.append((sum(map(len, entries.values())) + 150 * len(entries), entries))
+            self._queue(entries)
         self.flush()
+        lost = 0
+        # The oldest go first, but for the one that may be on its way.
+        while self._backlog_bytes > _MOST_BACKLOG_BYTES and len(self._backlog) > 1:
+            dropped = self._backlog[1]
+            del self._backlog[1]
+            self._backlog_bytes -= dropped.size_bytes
+            lost += len(dropped.entries)
+        if lost:
+            log.warning("forgetting %d events, whose late labels will be dead-lettered", lost)
 
     def flush(self) -> None:
-        if not self._backlog or (started_s := time.monotonic()) < self._retry_at_s:
-            return
-        try:
-            while self._backlog:
-                started_s = time.monotonic()
-                self._ledger.remember(self._backlog[0][1], self._window_s)
-                del self._backlog[0]
+        """Call again soon while `behind`."""
+        while self._backlog and self._written(self._backlog[0]):
+            self._backlog_bytes -= self._backlog.popleft().size_bytes
             self._retry_at_s = 0
+
+    def _queue(self, entries: dict[str, bytes]) -> None:
+        """Small writes are joined, or an outage's many single events would each cost a round trip."""
+        size_bytes = sum(map(len, entries.values())) + 150 * len(entries)
+        self._backlog_bytes += size_bytes
+        if len(self._backlog) > 1 and (last := self._backlog[-1]).size_bytes < _SMALL_WRITE_BYTES:
+            last.entries |= entries
+            last.size_bytes += size_bytes
+        else:
+            self._backlog.append(_Write(entries, size_bytes))
+
+    def _written(self, write: _Write) -> bool:
+        if not write.attempt:
+            if time.monotonic() < self._retry_at_s:
+                return False
+            write.attempt = self._thread.submit(self._ledger.remember, write.entries, self._window_s)
+            write.awaited_until_s = time.monotonic() + (
+                _RETRY_PATIENCE_S if self._retry_at_s else _PATIENCE_S
+            )
+        if not wait([write.attempt], max(write.awaited_until_s - time.monotonic(), 0)).done:
+            return False
+        attempt, write.attempt = write.attempt, None
+        try:
+            attempt.result()
         except UnavailableError as error:
             if not self._retry_at_s:
                 log.warning("events wait in memory for the feedback ledger: %s", error)
-            # A store that times out may take only a small share of the time.
-            self._retry_at_s = time.monotonic() + max(0.5, 9 * (time.monotonic() - started_s))
-            excess, lost = sum(size for size, _ in self._backlog) - _MOST_BACKLOG_BYTES, 0
-            while excess > 0:
-                size, entries = self._backlog.pop(0)
-                excess, lost = excess - size, lost + len(entries)
-            if lost:
-                log.warning("forgetting %d events, whose late labels will be dead-lettered", lost)
+            self._retry_at_s = time.monotonic() + _RETRY_S
+            return False
+        return True
 
     def _entries(
         self, events: Events, refused: Collection[int], arrivals_s: Sequence[float] | None

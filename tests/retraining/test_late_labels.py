@@ -2,13 +2,16 @@
 
 import json
 import random
+import threading
 import time
 from types import SimpleNamespace
 
 import pytest
 
-from streamnb import feedback
+from streamnb import feedback, remembering
+from streamnb.errors import UnavailableError
 from streamnb.features.encoder import Encoder
+from streamnb.features.events import Events
 from streamnb.features.messages import parse
 from streamnb.features.registry import Registry
 from streamnb.store.journal import HELD
@@ -243,3 +246,43 @@ def test_rows_can_be_checked_before_they_are_sent(embedded):
     config = embedded.config
     refused = feedback.refusals(config, embedded.backend.journal, Encoder(config.settings), Registry(9), rows)
     assert refused.keys() == {3, 4}
+
+
+def test_a_store_that_hangs_holds_up_no_answer_and_gets_the_events_once_it_is_back(embedded, monkeypatch):
+    embedded.configure(feedback={"window": "1h"})
+    back, writes, write = threading.Event(), [], Ledger.remember
+
+    def hang_then_fail_once(self, entries, window_s):
+        writes.append(len(entries))
+        if not back.is_set():
+            assert back.wait(30), "the caller waited for the store"
+            raise UnavailableError("timed out")
+        write(self, entries, window_s)
+
+    monkeypatch.setattr(Ledger, "remember", hang_then_fail_once)
+    monkeypatch.setattr(remembering, "_PATIENCE_S", 0.05)
+    memory = remembering.Memory(embedded.backend.config, embedded.backend.journal)
+    for number in range(100):
+        memory.remember(Events.of([{"id": number, "text": "x"}]))
+    assert memory.behind
+    back.set()
+    wait_for(lambda: memory.flush() or not memory.behind)
+    assert writes == [1, 1, 99]
+    assert sum(map(len, ledger(embedded))) == 100
+
+
+def test_past_its_limit_the_backlog_loses_its_oldest_events(embedded, monkeypatch):
+    embedded.configure(feedback={"window": "1h"})
+    memory = remembering.Memory(embedded.backend.config, embedded.backend.journal)
+    monkeypatch.setattr(remembering, "_SMALL_WRITE_BYTES", 0)
+    monkeypatch.setattr(remembering, "_MOST_BACKLOG_BYTES", 4000)
+
+    def refuse(*_):
+        raise UnavailableError("away")
+
+    with monkeypatch.context() as away:
+        away.setattr(Ledger, "remember", refuse)
+        for number in range(6):
+            memory.remember(Events.of([{"id": number, "text": 1000 * "x"}]))
+    wait_for(lambda: memory.flush() or not memory.behind)
+    assert {key for table in ledger(embedded) for key in table} == {"0", "4", "5"}

@@ -7,7 +7,7 @@ from streamnb.backend import Backend
 from streamnb.features.events import Events
 from streamnb.remembering import Memory
 
-_RETRY_S = 1.0
+_RETRY_S = 0.2
 
 
 class SharedMemory:
