@@ -24,6 +24,8 @@ from .store.snapshots import Snapshot
 
 log = logging.getLogger(__name__)
 
+_CLOCK_SLACK_S = 60
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -32,6 +34,7 @@ class Plan:
     beginning: Beginning
     notes: list[str]
     """What will happen, for the person who has to agree."""
+    source: Snapshot | None = None
 
 
 def moment(time_s: float) -> str:
@@ -100,7 +103,7 @@ def plan_restore(
         snapshot.fold_settings, identity, offsets, origins, skips, era, source.model,
         source.progress.dead_letters, source.progress.imports, source.held, snapshot.lineage,
     )  # fmt: skip
-    return _plan(backend, "restore", header, beginning, notes)
+    return replace(_plan(backend, "restore", header, beginning, notes), source=snapshot)
 
 
 def plan_reset(backend: Backend, keep_skips: bool) -> Plan:
@@ -138,7 +141,8 @@ def carry_out(backend: Backend, plan: Plan) -> Snapshot | None:
         generations.begin(backend.journal, plan.header, plan.beginning)
     except Conflict:
         raise StreamnbError("the model was replaced meanwhile, so this command changed nothing") from None
-    snapshots.thin(backend.journal, backend.config.snapshots)
+    # A restore may have to be tried again with another stretch.
+    snapshots.thin(backend.journal, backend.config.snapshots, spared=plan.source)
     return before
 
 
@@ -191,7 +195,13 @@ def _today(backend: Backend, header: Header) -> tuple[str, Offsets, Offsets]:
 
 
 def _skip(since_s: float | None, until_s: float | None, offsets: Offsets) -> Skip:
-    until_s = time.time() if until_s is None else until_s
+    now_s = time.time()
+    until_s = now_s if until_s is None else until_s
+    if (latest_s := max(since_s or 0, until_s)) > now_s + _CLOCK_SLACK_S:
+        raise ConfigError(
+            f"the stretch to skip reaches {moment(latest_s)}, but it is now {moment(now_s)}, so labels that "
+            "are yet to come would be left out. A time without a zone is UTC: add yours, such as +02:00."
+        )
     if since_s is None:
         return Skip(None, int(1000 * until_s), offsets)
     if since_s > until_s:

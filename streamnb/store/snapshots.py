@@ -122,13 +122,18 @@ def delete(journal: Journal, header: Header, snapshot: Snapshot) -> None:
     journal.store.apply(Change(expect, drop=drop, put={(_INDEX, snapshot.name): None}))
 
 
-def thin(journal: Journal, config: SnapshotsConfig) -> None:
+def thin(journal: Journal, config: SnapshotsConfig, spared: Snapshot | None = None) -> None:
     """Delete the oldest automatic snapshots past the limits, but never the newest or a pinned one."""
     header, size_bytes = journal.header(), 0
     newest_first = [snapshot for snapshot in reversed(listing(journal)) if snapshot.automatic]
     for newer, snapshot in enumerate(newest_first):
         size_bytes += snapshot.size_bytes
-        if header and newer and (newer >= config.keep or size_bytes > config.max_bytes):
+        if (
+            header
+            and newer
+            and snapshot != spared
+            and (newer >= config.keep or size_bytes > config.max_bytes)
+        ):
             with suppress(Conflict, ConfigError):
                 delete(journal, header, snapshot)
 

@@ -96,3 +96,19 @@ def test_json_keeps_the_commonest_features_of_a_large_field(embedded):
     assert (field["features"][0], field["omitted"]) == ("w1", embedded.status()["features"] - 10)
     expected = [embedded.fit(events).theta["text"][word] for word in field["features"]]
     np.testing.assert_allclose(np.transpose(found["theta"]["text"]), expected)
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_export_replaces_only_an_earlier_export_unasked(embedded, options):
+    teach(embedded, texts(10))
+    (path := embedded.folder / "rows.csv").write_text("label,text\n")
+    with pytest.raises(ConfigError, match="--yes"):
+        model(embedded, "export", path, *options)
+    assert path.read_text() == "label,text\n"
+    with pytest.raises(ConfigError, match="not a file"):
+        model(embedded, "export", ".", "--yes", *options)
+    model(embedded, "export", path, "--yes", *options)
+    earlier = path.read_bytes()
+    teach(embedded, texts(10, 1))
+    model(embedded, "export", path, *options)
+    assert path.read_bytes() != earlier

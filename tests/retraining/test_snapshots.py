@@ -110,6 +110,8 @@ def test_mistakes_are_named(embedded):
         (["delete", "good", "--yes"], "is pinned"),
         (["restore", "good", "--skip-since", "noon"], '--skip-since is "noon", not an ISO 8601'),
         (["restore", "good", "--skip-since", "2024-02-01", "--skip-until", "2024-01-01"], "after its end"),
+        (["restore", "good", "--skip-until", time.time() + 3600], "yet to come"),
+        (["restore", "good", "--skip-since", time.time() + 3600], "without a zone is UTC"),
     ]:
         with pytest.raises(ConfigError, match=message):
             model(embedded, *arguments)
@@ -212,3 +214,15 @@ def test_automatic_snapshots_follow_changes_and_are_bounded(embedded):
     assert_same_sums(snapshots.load(journal, kept[-1]).model, embedded.fit(events).model)
     wait_for(lambda: merger.step() or time.time() > kept[-1].created_s + 0.5)
     assert snapshots.listing(journal) == kept
+
+
+def test_restore_does_not_thin_away_the_snapshot_that_it_returned_to(embedded):
+    embedded.configure(snapshots={"max_bytes": 1})
+    first = teach(embedded, texts(30))
+    change(embedded, "reset")
+    (clean,) = names(embedded)
+    teach(embedded, poison(texts(10, 1)))
+    change(embedded, "restore", clean)
+    change(embedded, "restore", clean, "--no-replay")
+    embedded.assert_learned(first)
+    assert len(names(embedded)) == 2

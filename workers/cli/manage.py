@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -142,6 +142,7 @@ def export(
     max_values: Annotated[
         int, typer.Option(min=1, metavar="N", help="With --json, the most numbers in one field's theta.")
     ] = 2_000_000,
+    yes: Annotated[bool, typer.Option("--yes", help="Replace FILE even if it is no earlier export.")] = False,
 ) -> None:
     """Write the model that is served to a file."""
     from pathlib import Path
@@ -154,6 +155,8 @@ def export(
 
     if file == "-" and not as_json:
         raise ConfigError("name a FILE to write, or pass --json")
+    if file != "-":
+        _require_replaceable(file, as_json, yes)
     with call.backend() as backend:
         replica = Replica(backend.journal)
         replica.catch_up()
@@ -215,6 +218,26 @@ def _managing(call: Invocation) -> Iterator["Backend"]:
             raise StreamnbError(
                 "another command changed the model or the snapshot meanwhile. Try again."
             ) from None
+
+
+def _require_replaceable(file: str, as_json: bool, yes: bool) -> None:
+    """`learn` and `predict` read the file that they are given, so a slip here is easy."""
+    import re
+    from pathlib import Path
+
+    path, own = Path(file), rb'\{"version":\d+,"labels":' if as_json else rb"streamnb model\n"
+    with suppress(OSError):
+        if not path.is_file():
+            # JSON is written in place, so it can also go to a pipe.
+            if path.is_dir() or (path.exists() and not as_json):
+                raise ConfigError(f"{path} is not a file. Name a FILE to write.")
+            return
+        with path.open("rb") as opened:
+            start = opened.read(64)
+        if start and not yes and not re.match(own, start):
+            raise ConfigError(
+                f"{file} is not an earlier export of this kind. Choose another name, or add --yes to replace it."
+            )
 
 
 def _time(text: str | None, flag: str) -> float | None:
