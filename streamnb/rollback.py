@@ -106,7 +106,9 @@ def plan_restore(
     return replace(_plan(backend, "restore", header, beginning, notes), source=snapshot)
 
 
-def plan_reset(backend: Backend, keep_skips: bool) -> Plan:
+def plan_reset(
+    backend: Backend, keep_skips: bool, since_s: float | None = None, until_s: float | None = None
+) -> Plan:
     header, labeled = stored_header(backend), backend.config.topics.labeled
     topic, fold_settings = backend.topic(labeled), backend.config.model.fold_settings()
     identity, firsts = f"{labeled}/{topic.id}", topic.first_offsets
@@ -120,7 +122,10 @@ def plan_reset(backend: Backend, keep_skips: bool) -> Plan:
     if backend.config.feedback.window_s:
         notes.append("warning: late labels for events that have left the feedback ledger are dead-lettered")
     skips = header.skips if keep_skips else []
-    beginning = Beginning(fold_settings, identity, firsts, firsts, skips, None if lost else header.era)
+    if skipping := since_s is not None or until_s is not None:
+        skips = [*skips, _skip(since_s or 0, until_s, firsts)]
+    era = None if lost or skipping else header.era
+    beginning = Beginning(fold_settings, identity, firsts, firsts, skips, era)
     return _plan(backend, "reset", header, beginning, notes)
 
 
@@ -220,7 +225,9 @@ def _plan(backend: Backend, verb: str, header: Header, new: Beginning, notes: li
         )
     if header.topic != new.topic:
         # A stretch that begins at offsets means nothing in another topic.
-        new = replace(new, skips=[skip for skip in new.skips if skip not in header.skips or skip.since_ms])
+        new = replace(
+            new, skips=[skip for skip in new.skips if skip not in header.skips or skip.since_ms is not None]
+        )
     for skip in new.skips if verb != "import" else []:
         since = "a restored snapshot" if skip.since_ms is None else moment(skip.since_ms / 1000)
         notes.append(f"leave out the messages from {since} to {moment(skip.until_ms / 1000)}")

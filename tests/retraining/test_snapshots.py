@@ -226,3 +226,16 @@ def test_restore_does_not_thin_away_the_snapshot_that_it_returned_to(embedded):
     change(embedded, "restore", clean, "--no-replay")
     embedded.assert_learned(first)
     assert len(names(embedded)) == 2
+
+
+def test_reset_leaves_out_a_stretch_even_before_anything_is_learned(both):
+    both.send("labeled", poison(texts(5)))
+    begun_s = instant()
+    both.send("labeled", first := texts(20, 1))
+    since_s = instant()
+    both.send("labeled", poison(texts(10, 2)))
+    until_s = instant()
+    both.send("labeled", second := texts(20, 3))
+    model(both, "reset", "--skip-until", begun_s, "--yes")
+    change(both, "reset", "--skip-since", since_s, "--skip-until", until_s)
+    both.assert_learned(first + second)

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The snapshot's name.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do it. Without this, only say what would be discarded.")]
+SkipSince = Annotated[str | None, typer.Option(metavar="TIME", help="Leave out messages from this time on.")]
+SkipUntil = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Leave out messages up to this time. [default: now]")
+]
 ForgetSkips = Annotated[
     bool, typer.Option("--forget-skips", help="Replay the stretches that restores have left out.")
 ]
@@ -97,12 +101,8 @@ def unpin(call: Invocation) -> None:
 def restore(
     call: Invocation,
     name: Name,
-    skip_since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Leave out messages from this time on.")
-    ] = None,
-    skip_until: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Leave out messages up to this time. [default: now]")
-    ] = None,
+    skip_since: SkipSince = None,
+    skip_until: SkipUntil = None,
     no_replay: Annotated[bool, typer.Option("--no-replay", help="Keep today's offsets.")] = False,
     forget_skips: ForgetSkips = False,
     yes: Yes = False,
@@ -120,13 +120,20 @@ def restore(
 
 
 @command(group=model_app)
-def reset(call: Invocation, forget_skips: ForgetSkips = False, yes: Yes = False) -> None:
+def reset(
+    call: Invocation,
+    skip_since: SkipSince = None,
+    skip_until: SkipUntil = None,
+    forget_skips: ForgetSkips = False,
+    yes: Yes = False,
+) -> None:
     """Start over from the topic's earliest offset, with the configuration's fields."""
     from streamnb.files.ledger import outdated
     from streamnb.rollback import plan_reset
 
+    since_s, until_s = _time(skip_since, "--skip-since"), _time(skip_until, "--skip-until")
     with _managing(call) as backend:
-        plan = plan_reset(backend, not forget_skips)
+        plan = plan_reset(backend, not forget_skips, since_s, until_s)
         plan.notes.extend(
             f"warning: {path} was read for other columns, so it is left out until you `streamnb learn` it again"
             for path in outdated(backend.journal.store, call.config.model)
