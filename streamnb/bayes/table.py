@@ -94,8 +94,10 @@ class Table:
         taken = np.bincount(same, column.amounts()[seen])[same] * weights[rows]
         own = cell_classes == np.repeat(classes[rows], counts)
         left = sums - np.repeat(taken, counts) * own
-        left[left <= 1e-9 * np.abs(sums)] = 0
-        remains = np.bincount(np.repeat(np.arange(len(seen)), counts), left, len(seen)) > 0
+        features = np.repeat(np.arange(len(seen)), counts)
+        # What the subtraction cannot tell from rounding goes in every class, or it would favour the others.
+        left[left <= 1e-9 * np.bincount(features, np.abs(sums) * own, len(seen))[features]] = 0
+        remains = np.bincount(features, left, len(seen)) > 0
         found[seen] = np.where(remains, np.arange(len(seen)), -1)
         return Cells(found, slots, cell_classes, left, np.empty(len(left)), np.empty(len(left)), 1)
 

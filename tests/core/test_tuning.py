@@ -219,3 +219,11 @@ def test_an_explanation_names_the_word_that_decided():
     )
     top = model.explain({"text": "w1 REFUND"}).contributions[0]
     assert (top.field, top.feature, top.weight > 0) == ("text", "refund", True)
+
+
+def test_leaving_out_drops_long_forgotten_sums_in_every_class_alike():
+    old = [{"label": label, "text": "word", "t": 0} for label in "ab"]
+    model = Classifier(half_life=1, time="t").learn([*old, {"label": "a", "text": "word", "t": 40}]).model
+    rows, _ = Encoder(model.settings).rows(Events.of(old[:1]), {})
+    own, worth = np.array([model.view.place_of("a")]), model.view.decays(np.array([40.0]))
+    assert model.view.tables["text"].without(rows.columns["text"], own, worth).found.tolist() == [-1]
