@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,7 +56,8 @@ class KafkaBatch:
         return self._numbers(self.columns.offset)
 
     def timestamps_ms(self) -> NDArray[np.int64]:
-        return self._numbers(self.columns.timestamp_ms)
+        times_ms = self._numbers(self.columns.timestamp_ms)
+        return np.where(times_ms > 0, times_ms, self._read_ms)
 
     def keys(self) -> list[bytes | None]:
         return list(map(self.columns.key, self.records))
@@ -65,8 +67,13 @@ class KafkaBatch:
 
     def message(self, index: int) -> Message:
         record, read = self.records[index], self.columns
-        place = read.partition(record), read.offset(record), read.timestamp_ms(record)
+        time_ms = max(read.timestamp_ms(record), 0) or self._read_ms
+        place = read.partition(record), read.offset(record), time_ms
         return Message(*place, read.key(record), self.values[index], read.all_headers([record])[0] or [])
+
+    @cached_property
+    def _read_ms(self) -> int:
+        return time.time_ns() // 1_000_000
 
     def _numbers(self, read: Callable[[Any], int]) -> NDArray[np.int64]:
         return np.fromiter(map(read, self.records), np.int64, len(self.records))
