@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 
 from streamnb.backend import Backend
-from streamnb.broker.protocol import Batch
+from streamnb.broker.protocol import Batch, MissingTopicError
 from streamnb.errors import UnavailableError
 from streamnb.features.messages import Decoded, Decoder
 from streamnb.outage import Outage
@@ -63,6 +63,8 @@ class Worker(ABC):
                         self.step()
                     except UnavailableError as error:
                         self._outage.wait(error)
+                        if isinstance(error, MissingTopicError):
+                            self._make_again(error.topic)
                     self.vitals.beat(self._ready())
             finally:
                 with suppress(UnavailableError):
@@ -75,6 +77,13 @@ class Worker(ABC):
     @abstractmethod
     def close(self) -> None:
         """Hand over to the other workers at once."""
+
+    def _make_again(self, topic: str) -> None:
+        """Deleting an output topic is how people empty it, and must not hold up the input for ever."""
+        topics = self.config.topics
+        if self.config.kafka.create_topics and topic in (topics.predictions, topics.dead_letters):
+            with suppress(UnavailableError):
+                self._backend.broker.create_topic(topic)
 
     def _ready(self) -> bool:
         return not self._outage.ongoing

@@ -60,6 +60,7 @@ class MissingTopicError(UnavailableError):
     def __init__(self, address: str, topic: str, partition: int | None = None) -> None:
         missing = "topic" if partition is None else f"partition {partition} in topic"
         super().__init__(f"{address} has no {missing} {topic}")
+        self.topic = topic
 
 
 class Batch(Protocol):
@@ -80,7 +81,8 @@ class Batch(Protocol):
 
     def offsets(self) -> NDArray[np.int64]: ...
 
-    def timestamps_ms(self) -> NDArray[np.int64]: ...
+    def timestamps_ms(self) -> NDArray[np.int64]:
+        """A message that has none, which Kafka writes as -1, takes the time when it is read."""
 
     def keys(self) -> list[bytes | None]: ...
 
