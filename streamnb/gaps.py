@@ -2,7 +2,7 @@
 
 from .broker.protocol import Offsets, Topic
 
-REMEDY = "To go on without them, run once with --accept-gap."
+REMEDY = "To go on without them, run the workers once with --accept-gap."
 
 
 def gaps(name: str, topic: Topic, next_offsets: Offsets) -> dict[int, str]:

@@ -36,7 +36,10 @@ class Positions:
                     else f"the model learns from {was}, not {name}"
                 )
                 self._gap(f"{change}, so whatever lay past the offsets {header.offsets} is missing")
-                self._journal.adopt(header, identity, topic.first_offsets)
+                # A topic that the model has left before has been counted up to there.
+                left, also = Refusals(self._journal.store, header).switching(identity)
+                starts = topic.first_offsets if left or was == name else self._starts(topic)
+                self._journal.adopt(header, identity, starts | left, also)
             elif added := topic.end_offsets.keys() - header.offsets.keys():
                 self._journal.adopt(header, identity, dict.fromkeys(added, 0))
             elif missing := gaps(name, topic, header.offsets):
@@ -56,11 +59,14 @@ class Positions:
         """Where an empty store begins. If the group has commits, the store was lost and is learned again."""
         notes = self._backend.broker.commit_notes(self._config.groups.trainers, self._config.topics.labeled)
         if not notes:
-            return topic.end_offsets if self._config.kafka.start == "latest" else topic.first_offsets
+            return self._starts(topic)
         self._log.warning(
             "the store is empty but the group has commits, so learning starts again from its first offsets"
         )
         return {p: int(note) if (note := notes.get(p, "")).isdecimal() else 0 for p in topic.end_offsets}
+
+    def _starts(self, topic: Topic) -> Offsets:
+        return topic.end_offsets if self._config.kafka.start == "latest" else topic.first_offsets
 
     def _gap(self, what: str) -> None:
         if not self._accept_gap:

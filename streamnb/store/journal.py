@@ -65,14 +65,15 @@ class Journal:
         header.require_fold_settings(fold_settings)
         return header
 
-    def adopt(self, header: Header, topic: str, origins: Offsets) -> None:
-        """Record where learning begins in these partitions of this topic."""
+    def adopt(self, header: Header, topic: str, origins: Offsets, also: Cells = MappingProxyType({})) -> None:
+        """Record where learning begins in these partitions of this topic. `also` is written in the same step."""
         expect = header.unchanged("topic", *(f"offset:{partition}" for partition in origins))
         put = {(META, "topic"): topic.encode(), **numbered("offset", origins), **numbered("origin", origins)}
         if header.topic not in (None, topic):
             former = [key for key in header.raw if key.startswith(("offset:", "origin:", "beginning:"))]
+            expect = {**expect, **header.unchanged(*former)}
             put = {(META, key): None for key in former} | put
-        self.store.apply(Change(expect, put=put))
+        self.store.apply(Change(expect, put={**put, **also}))
 
     def commit(
         self,

@@ -20,6 +20,9 @@ RUNS = "replay:runs"
 TAKEN = "replay:taken"
 GAPS = "replay:gaps"
 
+# Where a gap ends that is all the rest of a topic.
+_OPEN_END = 1 << 62
+
 T = TypeVar("T")
 
 
@@ -79,7 +82,14 @@ class Refusals:
 
     def skipping(self, start: dict[int, int], end: dict[int, int]) -> Cells:
         """To commit with a gap that has been accepted."""
-        return {(GAPS, f"{self._gap_prefix}{p}:{offset}"): b"%d" % end[p] for p, offset in start.items()}
+        return {self._gap_cell(self._header.topic, p, first): b"%d" % end[p] for p, first in start.items()}
+
+    def switching(self, topic: str) -> tuple[dict[int, int], Cells]:
+        """Where this generation left `topic`, if it has read it before, and what to write as it turns to it."""
+        left = {p: first for p, first, end in self._gaps_in(topic) if end == _OPEN_END}
+        offsets = self._header.offsets
+        closed = {self._gap_cell(topic, p, first): None for p, first in left.items()}
+        return left, {**closed, **self.skipping(offsets, dict.fromkeys(offsets, _OPEN_END))}
 
     def _stands(self, origin: Origin, run: _Run | None) -> bool:
         return (
@@ -103,16 +113,22 @@ class Refusals:
             or copy.offset < self._header.beginnings.get(origin.partition, 0)
         )
 
-    @property
-    def _gap_prefix(self) -> str:
-        return f"{self._header.generation}:{self._header.topic}:"
+    def _gap_prefix(self, topic: str | None) -> str:
+        return f"{self._header.generation}:{topic}:"
+
+    def _gap_cell(self, topic: str | None, partition: int, first: int) -> tuple[str, str]:
+        return GAPS, f"{self._gap_prefix(topic)}{partition}:{first}"
 
     @cached_property
     def _gaps(self) -> list[tuple[int, ...]]:
+        return self._gaps_in(self._header.topic)
+
+    def _gaps_in(self, topic: str | None) -> list[tuple[int, ...]]:
+        prefix = self._gap_prefix(topic)
         return [
-            (*map(int, key.removeprefix(self._gap_prefix).split(":")), int(end))
+            (*map(int, key.removeprefix(prefix).split(":")), int(end))
             for key, end in self._store.table(GAPS).items()
-            if key.startswith(self._gap_prefix)
+            if key.startswith(prefix)
         ]
 
     def _read(self, table: str, keys: Sequence[str], kind: type[T]) -> list[T | None]:
