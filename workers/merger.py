@@ -6,8 +6,9 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import accumulate
+from typing import Any
 
-from msgspec import Raw
+from msgspec import Raw, to_builtins
 
 from streamnb.backend import Backend
 from streamnb.bayes import tuning, wire
@@ -132,6 +133,9 @@ class Merger(Worker):
         # From here until the store has the update, this copy is ahead of it and cannot be trusted.
         self._replica.copy, started_s = None, time.monotonic()
         model = copy.model = copy.model or Model(self._settings)
+        if model.settings != self._settings:
+            changes = _changes(to_builtins(model.settings), to_builtins(self._settings))
+            self.log.info("version %d takes this merger's %s", copy.version + 1, ", ".join(changes))
         model.configure(self._settings)
         deltas: list[Raw] = []
         progress = copy.progress
@@ -194,3 +198,12 @@ class Merger(Worker):
             sequence(header.deltas_head), self._waiting_at_start
         ):
             self.stop.set()
+
+
+def _changes(old: Any, new: Any, *path: str) -> Iterator[str]:
+    """The dotted names of the settings that differ."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _changes(old.get(key), new.get(key), *path, key)
+    elif old != new:
+        yield ".".join(path)

@@ -75,6 +75,10 @@ class Trainer(Worker):
         self._consumer.pause()
         self._consumer.poll(1, 0)
         header = self._positions.settle()
+        if self._drain:
+            # After a gap has been accepted, the topic may never reach the ends that it had at the start.
+            ends = self._backend.topic(self.config.topics.labeled).end_offsets
+            self._ends = {p: min(end, ends.get(p, 0)) for p, end in self._ends.items()}
         if self._outage.ongoing:
             self._journal.require_room(header, self.config.merger.max_log_bytes)
         next_offsets = {partition: header.offsets.get(partition, 0) for partition in self._partitions}
