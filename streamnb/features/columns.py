@@ -13,6 +13,8 @@ from ..config.model import Field
 from .tokens import index_keys, name_keys, text_keys
 from .values import LARGEST_VALUE, Refused, each, name_of, names, numbers, quoted, refuse, scalars
 
+_BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
+
 
 class Encoded(Struct, frozen=True):
     column: Column
@@ -69,10 +71,12 @@ def _category_of(value: Any) -> str:
 
 
 def category_keys(categories: list[str]) -> Keys:
-    """A boolean is one category, whether JSON, Python or a spreadsheet spelled it."""
-    return name_keys(
-        [name.lower() if name in ("True", "TRUE", "False", "FALSE") else name for name in categories]
-    )
+    """A boolean or a whole number is one category, however JSON, pandas or a spreadsheet spelled it."""
+    return name_keys([_BOOLEANS.get(name) or _whole(name) for name in categories])
+
+
+def _whole(name: str) -> str:
+    return name[:-2] if name.endswith(".0") and name[:-2].removeprefix("-").isdecimal() else name
 
 
 def _category(field: Field, key: str, values: list[Any], refused: Refused) -> Encoded:

@@ -57,12 +57,8 @@ class Encoder:
         labels = Labels(events, self.settings, refused)
         encoded = self._encode(events, refused)
         has_field = Rows(events.count, {name: one.column for name, one in encoded.items()}).has_any_field()
-        fields = ", ".join(self._sources.values())
-        refuse(
-            np.flatnonzero(~has_field),
-            lambda _: f"the event has none of the model's fields: {fields}",
-            refused,
-        )
+        reason = f"the event has none of the model's fields: {', '.join(self._sources.values())}"
+        refuse(np.flatnonzero(~has_field), lambda _: reason, refused)
         weights = self._weights(events, refused)
         times_s = self._times(events, labels.old >= 0, arrivals_s, refused)
         sizes = self._sizes.settle(encoded, weights > 0, registry, refused)

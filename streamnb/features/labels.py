@@ -25,7 +25,8 @@ class Labels:
             index = {label: i for i, label in enumerate(dict.fromkeys(self.names + more))}
             self.names, self.old = list(index), np.array([*map(index.__getitem__, more), -1])[codes]
         unlabeled = np.flatnonzero((self.new < 0) & (self.old < 0))
-        refuse(unlabeled, lambda _: f'the event has no label: "{key}" is missing or null', refused)
+        reason = f'the event has no label: "{key}" is missing or null'
+        refuse(unlabeled, lambda _: reason, refused)
         self._refuse(list(map(self._problem, self.names)), self.new, self.old)
 
     def admit(self, counted: Bools, registry: Registry) -> None:

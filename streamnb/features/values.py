@@ -8,6 +8,7 @@ import reprlib
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from decimal import Decimal
 from itertools import count
 from typing import Any
 
@@ -49,9 +50,11 @@ def described(error: Exception) -> str:
 
 
 def plain(value: Any) -> Any:
-    """NumPy's values as Python's, tuples as lists, and NaN and pandas' missing values as None."""
+    """NumPy's values and decimals as plain ones, tuples as lists, and NaN and pandas' missing values as None."""
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
+    elif isinstance(value, Decimal):
+        value = math.nan if value.is_nan() else float(value)
     if (isinstance(value, float) and math.isnan(value)) or type(value).__name__ in ("NAType", "NaTType"):
         return None
     return list(value) if isinstance(value, tuple) else value

@@ -1,5 +1,6 @@
 import json
 import math
+from decimal import Decimal
 
 import msgpack
 import numpy as np
@@ -79,6 +80,10 @@ def test_a_bad_event_is_refused_with_its_reason_and_changes_nothing(change, reas
         ({"customer": {"country": True}}, {"customer": {"country": "TRUE"}}),
         ({"n": 2, "label": "7"}, {"n": np.float32(2), "label": np.int64(7)}),
         ({"text": None, "counts": None}, {"text": pd.NA, "counts": pd.NaT}),
+        (
+            {"customer": {"country": 10115}, "n": 1.5},
+            {"customer": {"country": "10115.0"}, "n": Decimal("1.5")},
+        ),
         ({"text": None}, {"text": math.nan, "customer": "not a map"}),
     ],
 )
