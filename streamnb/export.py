@@ -22,7 +22,7 @@ _FRAME = struct.Struct("<QI")
 def write(model: Model, path: str | os.PathLike[str]) -> None:
     """The file appears whole or not at all."""
     target = Path(path)
-    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
+    partial = target.parent / f".{target.name}.{secrets.token_hex(4)}"
     try:
         with partial.open("wb") as file:
             file.writelines(_frames(model))
