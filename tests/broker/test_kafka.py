@@ -225,6 +225,8 @@ def test_the_same_objects_work_after_the_broker_restarts(tmp_path, name, closing
     closing(server).start()
     brokers = [closing(open_broker(KafkaConfig(server.servers, driver, 2), tmp_path)) for driver in DRIVERS]
     brokers[0].create_topic(name)
+    # The first such request starts the coordinator, and librdkafka's admin client would crash on the reply.
+    assert [broker.committed(name, name) for broker in brokers] == [{}, {}]
     producers = [closing(broker.producer()) for broker in brokers]
     members = [closing(Member(broker.consumer(name, f"{name}-{id(broker)}"))) for broker in brokers]
     for producer in producers:
