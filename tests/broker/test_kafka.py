@@ -220,13 +220,13 @@ def test_a_rebalance_that_ends_between_two_polls_is_noticed(admin, broker, name,
 
 
 def test_the_same_objects_work_after_the_broker_restarts(tmp_path, name, closing, capfd):
-    server = KafkaServer(tmp_path / "kafka")
+    server = KafkaServer(tmp_path / "kafka", {"offsets.topic.num.partitions": 50})
     server.close = server.kill
     closing(server).start()
     brokers = [closing(open_broker(KafkaConfig(server.servers, driver, 2), tmp_path)) for driver in DRIVERS]
     brokers[0].create_topic(name)
-    # The first such request starts the coordinator, and librdkafka's admin client would crash on the reply.
-    assert [broker.committed(name, name) for broker in brokers] == [{}, {}]
+    # These find coordinators that are still starting, whose replies crash librdkafka's admin client.
+    assert not any(broker.committed(f"t{group}", name) for broker in brokers for group in range(10))
     producers = [closing(broker.producer()) for broker in brokers]
     members = [closing(Member(broker.consumer(name, f"{name}-{id(broker)}"))) for broker in brokers]
     for producer in producers:
