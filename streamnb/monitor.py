@@ -7,14 +7,15 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
+from .bayes.delta import Delta
 from .bayes.model import Model
-from .bayes.sample import Sample
 from .quality import Outcomes, Report, Tally, outcomes
 
 WINDOW_ROWS = 2000
 _ROWS_PER_DELTA = 500
 _ROWS_PER_S, _BURST_ROWS = 1000, 5000
 _HISTORY_POINTS = 400
+_MOST_REMOVALS = 0.02
 
 # Drift is a fall over any of these latest stretches, against the rest of the window, that is both large and
 # unlikely: a likelihood-ratio statistic of 25 comes by chance about once in three million looks.
@@ -53,8 +54,12 @@ class Monitor:
         self._fell = False
         self.has_news = False
 
-    def observe(self, model: Model, sample: Sample) -> None:
-        """Call before merging the sample's delta. A busy stream is looked at only now and then."""
+    def observe(self, model: Model, delta: Delta) -> None:
+        """Call before merging the delta. A busy stream is looked at only now and then."""
+        # A corrected row is not new to the model, which has it under the wrong label.
+        removals = (delta.changes - delta.examples) / 2
+        if not (sample := delta.sample) or removals > _MOST_REMOVALS * delta.changes:
+            return
         now_s = time.monotonic()
         self._allowance = min(self._allowance + _ROWS_PER_S * (now_s - self._allowed_at_s), _BURST_ROWS)
         self._allowed_at_s = now_s

@@ -143,8 +143,7 @@ class Merger(Worker):
         for entry in entries:
             commit = wire.decode(entry.payload, Commit)
             for delta in map(records.delta_of, commit.deltas):
-                if delta.sample:
-                    self._monitor.observe(model, delta.sample)
+                self._monitor.observe(model, delta)
                 model.merge(delta)
             deltas += commit.deltas
             held |= commit.held

@@ -90,7 +90,7 @@ def watch(batches):
     monitor, encoder = Monitor(LiveQuality()), Encoder(model.settings, seed=0)
     for batch in batches:
         delta = encoder.fold(encoder.labeled(Events.of(batch), Registry(100)))
-        monitor.observe(model, delta.sample)
+        monitor.observe(model, delta)
         model.merge(delta)
         # As a new merger would, go on from what was stored.
         quality = msgspec.json.decode(
@@ -112,6 +112,13 @@ def test_drift_is_signalled_when_accuracy_falls_and_not_before():
     assert seen[59].report.accuracy > 0.9
     assert seen[-1].drift
     assert sum(point.drift for point in seen[-1].history) == 1
+
+
+def test_a_bulk_correction_is_not_drift():
+    steady = [texts(100, seed, signal=0.6) for seed in range(20)]
+    fixes = [[e | {"previous_label": e["label"], "label": "other"} for e in batch] for batch in steady[:3]]
+    *_, before, _, _, after = watch(steady + fixes)
+    assert (after.drift, after.report) == (False, before.report)
 
 
 def test_inspection_names_the_telling_features_and_warns_of_thin_classes():
