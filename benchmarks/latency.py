@@ -51,7 +51,7 @@ def delays(servers: str, topic: str, seconds: float, arrived: Callable[[], Itera
     values = [
         msgpack.packb({"id": i, "label": label, "text": text}) for i, (label, text) in enumerate(examples)
     ]
-    producer = Producer({"bootstrap.servers": servers, "linger.ms": 0} | QUICK)
+    producer = Producer({"bootstrap.servers": servers, "linger.ms": 2} | QUICK)
     sent_s, done_s = np.zeros(len(values)), np.full(len(values), np.inf)
     sent, done, started_s = 0, 0, time.monotonic()
     while done < len(values) and time.monotonic() < started_s + seconds + 60:

@@ -1,6 +1,7 @@
 """Follows the published model, for scorers, mergers and anything else that predicts."""
 
 import logging
+import mmap
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -57,11 +58,18 @@ class Copy(Follower):
         self.header = header
 
 
+def _mapped(chunk: bytes) -> mmap.mmap:
+    """In memory that goes back to the system when it is dropped, as the heap's would not."""
+    held = mmap.mmap(-1, len(chunk) or 1)
+    held.write(chunk)
+    return held
+
+
 def load(journal: Journal, header: Header) -> Copy:
     """The model as of this header, or later. Raises Conflict if the store has moved on too far meanwhile."""
     copy = Copy(header)
     # Everything is fetched before anything is applied, so that a slow reader is not overtaken by trimming.
-    chunks = checkpoints.read(journal, header.checkpoint) if header.checkpoint else []
+    chunks = list(map(_mapped, checkpoints.read(journal, header.checkpoint))) if header.checkpoint else []
     entries: list[Entry] = []
     head = copy.head
     try:
@@ -79,7 +87,7 @@ def load(journal: Journal, header: Header) -> Copy:
         raise
     chunks.reverse()
     while chunks:
-        copy.apply(chunks.pop())
+        copy.apply(chunks.pop()[:])
     for entry in entries:
         copy.advance(entry)
     return copy

@@ -20,8 +20,11 @@ _SLOT = np.dtype(
     [("key", "u8"), ("start", "u4"), ("count", "u2"), ("use", "u1"), ("stamp", "u1")], align=True
 )
 _TALLY = np.dtype(
-    [("slots", "i8"), ("end", "i8"), ("cells", "i8"), ("peak", "f8"), ("recount", "?")], align=True
+    [("slots", "i8"), ("end", "i8"), ("cells", "i8"), ("peak", "f8"), ("recount", "?"), ("touched", "f8")],
+    align=True,
 )
+
+_LOOK_AHEAD = 64
 
 
 class Cells(Struct, frozen=True):
@@ -177,11 +180,16 @@ class Table:
 
 
 @inline
+def _home(slots: Records, seed: np.uint64, key: np.uint64) -> np.uint64:
+    mixed = (key ^ seed) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    return (mixed >> np.uint64(32)) & np.uint64(len(slots) - 1)
+
+
+@inline
 def _slot_for(slots: Records, seed: np.uint64, key: np.uint64) -> np.uint64:
     """The slot that has this key, or the free one where it belongs."""
-    mask = np.uint64(len(slots) - 1)
-    mixed = (key ^ seed) * np.uint64(0x9E3779B97F4A7C15)
-    at = (((mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)) >> np.uint64(32)) & mask
+    at, mask = _home(slots, seed, key), np.uint64(len(slots) - 1)
     while slots[at]["key"] != key and slots[at]["use"] != FREE:
         at = (at + np.uint64(1)) & mask
     return at
@@ -210,6 +218,23 @@ def _add_rows(rows: Floats, more: Floats, places: Ints, factor: float) -> None:
                 rows[side, places[theirs]] += factor * more[side, theirs]
 
 
+@inline
+def _touch(
+    slots: Records, seed: np.uint64, classes: Classes, sums: Floats, keys: Keys, their_classes: Classes,
+    first: int, width: int,
+) -> float:  # fmt: skip
+    """Read about where the next cells will go. Here the waits for memory overlap; in `_add` they would not.
+
+    The result means nothing, and only keeps the reads from being optimised away.
+    """
+    total = 0.0
+    for i in range(first, min(first + _LOOK_AHEAD, len(keys))):
+        slot = slots[_home(slots, seed, keys[i])]
+        at = np.uint64(slot["start"] + slot["count"] * np.int64(their_classes[i]) // width)
+        total += classes[at] + sums[at]
+    return total
+
+
 @kernel
 def _add(
     slots: Records, seed: np.uint64, classes: Classes, sums: Floats, tallies: Records, group_mask: np.uint64,
@@ -220,18 +245,19 @@ def _add(
     tally = tallies[0]
     tally["peak"] = max(tally["peak"], their_peak * factor)
     for i in range(first, len(keys)):
+        if i % _LOOK_AHEAD == 0:
+            tally["touched"] = _touch(slots, seed, classes, sums, keys, their_classes, i, len(places))
         key, c, amount = keys[i], places[their_classes[i]], amounts[i] * factor
         if c < 0 or amount == 0:
             continue
         slot = slots[_slot_for(slots, seed, key)]
         start, count = np.int64(slot["start"]), np.int64(slot["count"])
-        at, above = start, start + count
-        while at < above:
-            middle = (at + above) >> 1
-            if classes[middle] < c:
-                at = middle + 1
-            else:
-                above = middle
+        at, left = start, count
+        while left:
+            # No branch depends on the comparison, which cannot be predicted.
+            half = (left + 1) >> 1
+            at += half * (classes[np.uint64(at + half - 1)] < c)
+            left -= half
         if at == start + count or classes[at] != c:
             if 3 * tally["slots"] >= 2 * len(slots) or tally["end"] + 2 * count + 1 > len(sums):
                 return i
@@ -250,7 +276,8 @@ def _add(
                     slot["start"] = start
                 tally["end"] = start + (2 * count if count else 1)
             for j in range(start + count, at, -1):
-                classes[j], sums[j] = classes[j - 1], sums[j - 1]
+                to, source = np.uint64(j), np.uint64(j - 1)
+                classes[to], sums[to] = classes[source], sums[source]
             classes[at], sums[at] = c, 0.0
             count += 1
             tally["cells"] += 1

@@ -64,9 +64,8 @@ def write(
     return new
 
 
-def read(journal: Journal, checkpoint: Checkpoint) -> list[bytes]:
+def read(journal: Journal, checkpoint: Checkpoint) -> Iterator[bytes]:
     """Raises Conflict if the checkpoint was swept meanwhile."""
-    chunks = []
     for number in range(checkpoint.chunks):
         if (found := chunk(journal, checkpoint.id, number)) is None:
             header = journal.header()
@@ -75,8 +74,7 @@ def read(journal: Journal, checkpoint: Checkpoint) -> list[bytes]:
                     f"{journal.store.address} has lost chunk {number} of the model's checkpoint"
                 )
             raise Conflict
-        chunks.append(found)
-    return chunks
+        yield found
 
 
 def chunk(journal: Journal, checkpoint_id: str, number: int) -> bytes | None:

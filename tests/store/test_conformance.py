@@ -148,14 +148,14 @@ def test_the_previous_checkpoint_and_its_log_stay_and_the_rest_is_swept(journal)
             checkpoints.write(journal, journal.header(), [b"%d" % number, b"end"], 6, keep_previous=True)
         )
     assert set(journal.store.table("checkpoints")) == {written[1].id, written[2].id}
-    assert checkpoints.read(journal, written[1]) == [b"1", b"end"]
+    assert list(checkpoints.read(journal, written[1])) == [b"1", b"end"]
     assert [sequence(entry.position) for entry in journal.store.entries(UPDATES, 0, 9)] == [3]
     assert journal.header().log_bytes == 6
     with pytest.raises(Conflict):
-        checkpoints.read(journal, written[0])
+        list(checkpoints.read(journal, written[0]))
     journal.store.apply(Change(put={(f"checkpoint:{written[2].id}", "1"): None}))
     with pytest.raises(FormatError, match="lost chunk 1"):
-        checkpoints.read(journal, written[2])
+        list(checkpoints.read(journal, written[2]))
 
 
 def test_trainers_agree_on_sizes_and_share_the_limit_on_classes(journal):
