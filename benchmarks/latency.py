@@ -149,7 +149,7 @@ def measure(servers: Servers, driver: str, seconds: float) -> list[list[str]]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.latency", description=__doc__)
-    parser.add_argument("--seconds", type=float, default=15)
+    parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--drivers", nargs="+", default=["confluent", "kafka-python"])
     parser.add_argument("--relay", nargs=3, help=argparse.SUPPRESS)
     args = parser.parse_args()

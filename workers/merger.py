@@ -33,6 +33,8 @@ _BYTES_PER_UPDATE = 32 << 20
 _CELL_BYTES = 18
 _ENTRY_OVERHEAD_BYTES = 16 << 10
 _SMALLEST_CHECKPOINT_BYTES = 8 << 20
+# Updates wait for a checkpoint, so while labels flow one is put off, unless the logs need the room.
+_CHECKPOINT_SHARE_OF_TIME = 0.004
 
 
 class Merger(Worker):
@@ -51,6 +53,7 @@ class Merger(Worker):
         self._keeper = Keeper(self.config, self._journal, self.log)
         self._monitor = Monitor(LiveQuality())
         self._report_timer = Timer(1)
+        self._next_checkpoint_s = 0.0
         self._settings = self.config.settings
         self._stored_settings = records.raw(self._settings)
 
@@ -107,7 +110,7 @@ class Merger(Worker):
             elif not entries:
                 return
         header = self._confirmed_header(copy)
-        self._checkpoint_if_due(copy, header)
+        self._checkpoint_if_due(copy, header, busy=bool(entries))
         self._keeper.tend(copy, self._leased)
         if self._report_timer.due() or not entries:
             self._report(copy)
@@ -173,18 +176,21 @@ class Merger(Worker):
         copy.saw(header)
         return header
 
-    def _checkpoint_if_due(self, copy: Copy, header: Header) -> None:
+    def _checkpoint_if_due(self, copy: Copy, header: Header, busy: bool) -> None:
         if not copy.model:
             return
         log_bytes = copy.log_bytes
         kept_bytes = log_bytes + (header.checkpoint.previous_log_bytes if header.checkpoint else 0)
         forced = kept_bytes > (0 if header.pressure else self.config.merger.max_log_bytes // 2)
         replay_bytes = log_bytes + _ENTRY_OVERHEAD_BYTES * len(copy.entry_bytes)
-        if forced or replay_bytes > max(2 * _CELL_BYTES * copy.model.state.cells, _SMALLEST_CHECKPOINT_BYTES):
+        due = replay_bytes > max(2 * _CELL_BYTES * copy.model.state.cells, _SMALLEST_CHECKPOINT_BYTES)
+        started_s = time.monotonic()
+        if forced or (due and not (busy and started_s < self._next_checkpoint_s)):
             keep_previous = not header.pressure and log_bytes < self.config.merger.max_log_bytes // 4
             chunks = self._leased(records.chunks(copy.model, copy.progress, copy.held))
             checkpoints.write(self._journal, header, chunks, log_bytes, keep_previous)
             self._confirmed_header(copy)
+            self._next_checkpoint_s = started_s + (time.monotonic() - started_s) / _CHECKPOINT_SHARE_OF_TIME
 
     def _leased(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         for chunk in chunks:

@@ -18,7 +18,7 @@ from .kafka_broker import REFRESH_S, KafkaBroker
 from .protocol import Batch, Headers, Message, MissingTopicError, Noted, Offsets, OutOfRangeError, Reassigned
 
 # To delete a topic, make it again, write to it and have a client find it there takes longer than this.
-_SAME_TOPIC_FOR_S = 0.1
+SAME_TOPIC_FOR_S = 0.025
 
 
 class Columns(NamedTuple):
@@ -185,7 +185,7 @@ class KafkaConsumer(ABC):
     def _confirm_topic(self) -> None:
         """The clients read on at the same offsets in a topic that was made again, and hide an outage."""
         now = time.monotonic()
-        if now - self._confirmed_at < (_SAME_TOPIC_FOR_S if self._fetched else REFRESH_S):
+        if now - self._confirmed_at < (SAME_TOPIC_FOR_S if self._fetched else REFRESH_S):
             return
         topic_id = None
         with suppress(MissingTopicError):

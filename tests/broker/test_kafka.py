@@ -1,5 +1,6 @@
 """What only Kafka does to a log: transactions, compaction, deletion, growth and outages."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -8,6 +9,7 @@ import pytest
 from kafka import KafkaProducer, TopicPartition
 
 from streamnb.broker import open_broker
+from streamnb.broker.kafka_consumer import SAME_TOPIC_FOR_S
 from streamnb.broker.protocol import OutOfRangeError
 from streamnb.config.kafka import KafkaConfig
 from streamnb.errors import StreamnbError, UnavailableError
@@ -135,11 +137,12 @@ def test_a_recreated_topic_has_a_new_id_and_the_same_objects_work(
     reader = closing(Reader(broker.consumer(topic, topic if grouped else None)))
     producer.send(topic, [b"old"] * 5, partition=0)
     reader.read(5)
-    old_id = broker.topic(topic).id
+    read_at, old_id = time.monotonic(), broker.topic(topic).id
     admin.delete_topics([topic])
     wait_for(lambda: broker.topic(topic) is None)
     broker.create_topic(topic)
     assert broker.topic(topic).id not in ("", old_id)
+    wait_for(lambda: time.monotonic() > read_at + SAME_TOPIC_FOR_S)
 
     producer.send(topic, [b"new", *[b"later"] * 9], partition=0)
     with pytest.raises(OutOfRangeError):
