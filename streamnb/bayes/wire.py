@@ -15,8 +15,10 @@ from .sample import Sample
 
 T = TypeVar("T")
 
-# An extension's code is its index here. Its data is the number of axes, their lengths, then the elements.
+# An extension's data is the number of axes, their lengths, then the elements. Its code is the array's index
+# in _DTYPES, plus 8 times the index in _NARROW of the type that the elements are stored as, if another.
 _DTYPES = [np.dtype(code) for code in ("?", "<u2", "<i8", "<u8", "<f8")]
+_NARROW = [None, np.dtype("u1"), np.dtype("<u2"), np.dtype("<u4")]
 _LARGEST_SUM = 1e290
 
 
@@ -24,15 +26,28 @@ def _pack(array: Any) -> msgspec.msgpack.Ext:
     if not isinstance(array, np.ndarray):
         raise NotImplementedError(f"cannot store a {type(array).__name__}")
     shape = np.array([array.ndim, *array.shape], "<u4")
-    return msgspec.msgpack.Ext(_DTYPES.index(array.dtype), b"".join([shape.data, array.ravel().data]))
+    narrow, elements = _narrowed(array.ravel())
+    return msgspec.msgpack.Ext(_DTYPES.index(array.dtype) + 8 * narrow, b"".join([shape.data, elements.data]))
+
+
+def _narrowed(elements: NDArray[Any]) -> tuple[int, NDArray[Any]]:
+    """Most sums are small whole numbers, and Redis's work is in proportion to the bytes."""
+    if len(elements) >= 256 and elements.itemsize > 1 and 0 <= elements[0] < 2**32 and elements.min() >= 0:
+        highest = float(elements.max())
+        narrow = 1 if highest < 2**8 else 2 if highest < 2**16 else 3 if highest < 2**32 else 0
+        if narrow and ((stored := elements.astype(_NARROW[narrow])) == elements).all():
+            return narrow, stored
+    return 0, elements
 
 
 def _unpack(code: int, data: memoryview) -> NDArray[Any]:
-    axes = int.from_bytes(data[:4], "little")
+    if code < 0:
+        raise ValueError("an array has an unknown type")
+    axes, dtype = int.from_bytes(data[:4], "little"), _DTYPES[code % 8]
     shape = np.frombuffer(data, "<u4", axes, 4).tolist()
-    array = np.frombuffer(data, _DTYPES[code], offset=4 + 4 * axes).reshape(shape)
+    stored = _NARROW[code // 8] if code >= 8 else np.uint8 if code == 0 else dtype
     # The copy is aligned and writable, so that kernels are compiled for one kind of array only.
-    return array.view(np.uint8) != 0 if code == 0 else array.copy()
+    return np.frombuffer(data, stored, offset=4 + 4 * axes).reshape(shape).astype(dtype)
 
 
 def _typed(kind: Any, value: Any) -> Any:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .protocol import Headers, Noted
 
 MAX_MESSAGE_BYTES = 8 << 20
-MAX_BATCH_BYTES = 4 << 20
+MAX_BATCH_BYTES = 16 << 20
 _FRAMING_BYTES = 16
 _SHORTEST_RUN = 64
 _COMMIT_EVERY_S = 0.05

@@ -97,7 +97,7 @@ class Consumer(Protocol):
     def poll(self, max_messages: int, wait_s: float) -> Batch:
         """Wait up to `wait_s` for a first message, then add those that are at hand without waiting.
 
-        A batch holds about 4 MiB of values at most, or one message, and nothing below the running position.
+        A batch holds about 16 MiB of values at most, or one message, and nothing below the running position.
         Raises Reassigned after every rebalance, the first included, and OutOfRangeError.
         """
 

@@ -161,6 +161,15 @@ class Decoder:
         if set(map(type, items)) <= {self._record}:
             records, messages, places, empty = items, np.arange(count), np.full(count, -1), []
         else:
+            for message, item in enumerate(items):
+                # No event with a field is this short, and refusing millions one by one would exhaust memory.
+                if type(item) is list and len(item) > max(1000, len(values[message] or b"") // 4):
+                    reason = (
+                        "the message is a long list of empty events, not a map or a list of maps with fields"
+                    )
+                    items[message] = ()
+                    unreadable[:] = [refusal for refusal in unreadable if refusal.message != message]
+                    unreadable.append(Refusal(message, None, "decode", reason))
             skipped: dict[int, list[int]] = {}
             listed = np.array([type(item) is not self._record for item in items], bool)
             groups = [(item,) if type(item) is self._record else item for item in items]

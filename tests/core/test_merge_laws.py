@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamnb import Classifier, ConfigError
 from streamnb.bayes import state, wire
+from streamnb.bayes.arrays import Floats
 from streamnb.bayes.delta import Delta
 from streamnb.bayes.model import Model
 from tests.core import strategies
@@ -66,6 +68,14 @@ def test_stored_pieces_add_up_to_the_state(monkeypatch):
         copy.merge(wire.check_delta(wire.decode(piece, Delta)))
     assert len(pieces) > 20
     assert sums(copy) == sums(model)
+
+
+@pytest.mark.parametrize("last", [0, 255, 256, 65_536, 2**32, 0.5, -1, 1e300])
+def test_stored_sums_come_back_exactly(last):
+    sums = np.append(np.ones(300), last)
+    stored = wire.encode(sums)
+    assert wire.decode(stored, Floats).tolist() == sums.tolist()
+    assert (len(stored) < sums.nbytes) == (last in (0, 255, 256, 65_536))
 
 
 def test_cached_terms_follow_learning():

@@ -145,6 +145,13 @@ def test_lists_keep_their_places_around_an_item_that_is_no_map():
     assert list(map(msgpack.unpackb, list_items(odd))) == [{"text": "b"}, 5, {"text": "c"}]
 
 
+def test_a_long_list_of_empty_events_is_refused_whole():
+    lists = [msgpack.packb([event] * 2000) for event in ({}, {"x": 1})]
+    decoded = Decoder(build(Config, {}), labeled=True).decode(lists)
+    assert decoded.events.count == 2000
+    assert [(refusal.message, refusal.index) for refusal in decoded.refusals({})] == [(0, None)]
+
+
 def test_a_key_that_json_escapes_is_read():
     settings = build(Config, {"model": {"fields": {'say "hi"': "text"}}})
     decoded = Decoder(settings, labeled=False).decode([json.dumps({'say "hi"': "hello"}).encode()])
