@@ -159,6 +159,9 @@ class Replica:
                 if self.copy
                 else []
             )
+            # A pin that was set before these updates must keep them from ever being served.
+            if entries and (header := self._journal.header()) and header.pin:
+                self._follow_pin(header)
             for entry in entries:
                 with self._lock:
                     assert self.copy
