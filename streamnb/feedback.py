@@ -46,10 +46,6 @@ class Resolution:
     refused: Refused
 
 
-def sources(model: ModelConfig) -> list[str]:
-    return [field.source or name for name, field in model.fields.items()]
-
-
 def decoding(config: Config, labeled: bool) -> Config:
     """The configuration with which a Decoder also reads the keys that late labels need."""
     model = config.model
@@ -78,7 +74,7 @@ def id_key(value: Any) -> str | None:
 
 def late_rows(model: ModelConfig, events: Events, ids: Sequence[Any]) -> dict[int, Late]:
     """Those of the events that have an id, a label or none, and no field. Their ranks are not yet set."""
-    columns = zip(*(events.values(source) for source in sources(model)), strict=True)
+    columns = zip(*(events.values(source) for source in model.sources.values()), strict=True)
     weights = events.values(model.weight) if model.weight else [None] * events.count
     found = {}
     for row, (own, label, weight, values) in enumerate(

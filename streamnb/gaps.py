@@ -1,8 +1,12 @@
-"""Offsets that a topic no longer holds."""
+"""Offsets held against those of a topic: whether they have reached its end, and which it no longer has."""
 
 from .broker.protocol import Offsets, Topic
 
 REMEDY = "To go on without them, run the workers once with --accept-gap."
+
+
+def reached(next_offsets: Offsets, ends: Offsets) -> bool:
+    return all(next_offsets.get(partition, 0) >= end for partition, end in ends.items())
 
 
 def gaps(name: str, topic: Topic, next_offsets: Offsets) -> dict[int, str]:

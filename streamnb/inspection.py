@@ -77,7 +77,8 @@ def _warnings(model: Model, classes: list[ClassView]) -> Iterator[str]:
         yield "words and categories cannot be named, since model.keep_names is false"
 
 
-def _sampled_values(model: Model, name: str) -> list[Any]:
+def sampled_values(model: Model, name: str) -> list[Any]:
+    """A field's value in each row of the model's sample."""
     sample = model.view.reservoir.sample()
     return [msgspec.msgpack.decode(packed).get(name) for packed in sample.values if packed] if sample else []
 
@@ -86,7 +87,7 @@ def _telling_features(model: Model, name: str, top: int) -> Iterator[tuple[int, 
     """Only the sampled rows' features have names, but a feature that tells much is seldom rare."""
     table, field = model.view.tables[name], model.settings.model.fields[name]
     binned = table.slots["key"][table.features()] if field.type == "number" else np.empty(0, np.uint64)
-    names = feature_names(field, _sampled_values(model, name), binned, table.size)
+    names = feature_names(field, sampled_values(model, name), binned, table.size)
     slots = table.find(np.fromiter(names, np.uint64, len(names)))
     keys, classes, sums = table.cells_of(slots[slots >= 0])
     rows, sums = net(table.rows), np.maximum(sums, 0)

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import msgspec
 import numpy as np
 
-from .bayes.arrays import Keys
 from .bayes.model import Model
 from .features.names import feature_names
 from .features.tokens import index_keys
+from .inspection import sampled_values
 from .theta import Theta
 
 
@@ -43,16 +42,10 @@ def _field(model: Model, name: str, most: int) -> dict[str, Any]:
         keys = keys[table.find(keys) >= 0]
         count = max(positions, len(keys))
     keys = keys[:most]
-    names = _sampled_names(model, name, keys) | names
+    names = feature_names(field, sampled_values(model, name), keys, table.size) | names
     return facts | {
         "theta": theta.of_keys(keys).tolist(),
         "features": [names.get(key) for key in keys.tolist()],
         "keys": [f"{key:016x}" for key in keys.tolist()],
         "omitted": max(count - len(keys), 0),
     }
-
-
-def _sampled_names(model: Model, name: str, keys: Keys) -> dict[int, str]:
-    sample = model.view.reservoir.sample()
-    values = [msgspec.msgpack.decode(row).get(name) for row in sample.values if row] if sample else []
-    return feature_names(model.settings.model.fields[name], values, keys, model.view.tables[name].size)

@@ -15,7 +15,7 @@ from .config.service import Config
 from .errors import UnavailableError
 from .features.events import Events
 from .features.values import plain
-from .feedback import id_key, sources
+from .feedback import id_key
 from .store.journal import Journal
 from .store.late_labels import Ledger, Remembered
 
@@ -109,7 +109,7 @@ class Memory:
     def _entries(
         self, events: Events, refused: Collection[int], arrivals_s: Sequence[float] | None
     ) -> dict[str, bytes]:
-        model, now_s, names = self._model, time.time(), sources(self._model)
+        model, now_s, names = self._model, time.time(), list(self._model.sources.values())
         times = events.values(model.time) if model.time and model.half_life else repeat(None)
         weights = events.values(model.weight) if model.weight else repeat(None)
         fields = zip(*map(events.values, names), strict=True)

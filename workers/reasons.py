@@ -58,7 +58,7 @@ _PHRASES = {
 
 class Discreet:
     def __init__(self, model: ModelConfig) -> None:
-        keys = [field.source or name for name, field in model.fields.items()]
+        keys = list(model.sources.values())
         keys += filter(None, [model.label, model.id, model.weight, model.time, PREVIOUS_LABEL])
         self._openings = {
             key: tuple(

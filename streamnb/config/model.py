@@ -97,9 +97,14 @@ class ModelConfig(Section, frozen=True):
             raise ValueError(f"prior {self.prior} must be probabilities that add up to 1")
         if self.half_life is not None:
             seconds(self.half_life)
-        for name, field in self.fields.items():
-            if (field.source or name) == self.label:
+        for name, source in self.sources.items():
+            if source == self.label:
                 raise ValueError(f'field "{name}" reads the label, which would give the answer away')
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The key, or dotted path, that each field reads of an event."""
+        return {name: field.source or name for name, field in self.fields.items()}
 
     @property
     def half_life_s(self) -> float | None:

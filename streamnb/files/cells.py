@@ -9,7 +9,7 @@ import msgspec
 from ..config.files import FileOptions
 from ..errors import ConfigError
 from . import json_events, numbers
-from .chunk import argument, quoted
+from .phrases import argument, quoted
 from .wanted import Kind
 
 Columns = dict[str, list[str]]

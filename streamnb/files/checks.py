@@ -22,8 +22,8 @@ class Checker:
         model = config.model
         self._config, self._journal = config, journal
         self._encoder, self._registry = Encoder(config.settings), registry
-        sources = Counter(field.source or name for name, field in model.fields.items())
-        texts = {field.source or name for name, field in model.fields.items() if field.type == "text"}
+        sources = Counter(model.sources.values())
+        texts = {source for name, source in model.sources.items() if model.fields[name].type == "text"}
         only_texts = all(field.type in ("text", "category") for field in model.fields.values())
         self._texts = {key for key in texts if sources[key] == 1} if only_texts else set()
         per_character = sum(_EXPANSION * (field.ngrams or 1) for field in model.fields.values())

@@ -1,11 +1,12 @@
 """What every reader yields, and the limits that they share."""
 
-import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Struct, field
+
+from .phrases import counted as counted
 
 CHUNK_ROWS = 10_000
 ROW_CHARACTERS = 8 << 20
@@ -46,27 +47,6 @@ class Chunk(Struct):
             kept = [at for at in range(len(self.events)) if at not in reasons]
             self.events, self.lines = [self.events[at] for at in kept], [self.lines[at] for at in kept]
             self.cells = self.cells and [self.cells[at] for at in kept]
-
-
-def quoted(text: str) -> str:
-    """Users' text as a message shows it: short, on one line and printable."""
-    short = text if len(text) <= 60 else text[:57] + "..."
-    return '"' + "".join(char if char.isprintable() else ascii(char)[1:-1] for char in short) + '"'
-
-
-def argument(text: str) -> str:
-    """Users' text as a message suggests typing it in a shell."""
-    return shlex.quote(quoted(text)[1:-1])
-
-
-def listed(names: Iterable[str], most: int = 12) -> str:
-    shown = list(names)
-    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(map(quoted, shown[:most])) + rest
-
-
-def counted(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
 def cell_of(value: Any) -> str:

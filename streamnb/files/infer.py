@@ -12,10 +12,11 @@ from ..config.model import Field, ModelConfig
 from ..config.section import suggest
 from ..errors import ConfigError
 from .cells import Converter, label_of
-from .chunk import Event, argument, cell_of, listed, quoted
+from .chunk import Event, cell_of
 from .guess import ID, fixed_digits, guess, named_id, names_rows
 from .labels import lookalikes
 from .layout import NO_HEADER
+from .phrases import argument, listed, quoted
 from .sample import Sample, columns_of, draw
 from .source import name_of
 from .starter import render
@@ -192,11 +193,8 @@ def _tuned(model: ModelConfig, events: list[Event], accuracy: Accuracy) -> tuple
     """The model with the settings that score best on the sample, and notes that say by how much."""
     best, notes = accuracy(model, events), []
     if numeric := [name for name, field in model.fields.items() if field.type == "number"]:
-        uneven = [
-            name
-            for name in numeric
-            if _is_uneven([event[model.fields[name].source or name] for event in events])
-        ]
+        sources = model.sources
+        uneven = [name for name in numeric if _is_uneven([event[sources[name]] for event in events])]
         gaussian, scores = model, {"Gaussian": best}
         choices = {"binned": numeric} | ({"a mix": uneven} if 0 < len(uneven) < len(numeric) else {})
         for choice, names in choices.items():

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from ..config.model import Settings
 from ..features.events import Events
 from ..features.values import name_of
-from .chunk import counted, listed, quoted
+from .phrases import counted, listed, quoted
 
 _MOST_WARNINGS = 10
 

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from ..config.files import FileOptions
 from ..errors import ConfigError
-from .chunk import ROW_CHARACTERS, listed, quoted
+from .chunk import ROW_CHARACTERS
+from .phrases import listed, quoted
 from .records import QUOTES, split
 from .source import OVERLONG
 from .wanted import Wanted, loose

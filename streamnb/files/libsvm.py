@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from .cells import label_of
-from .chunk import TOO_LONG, Chunk, Event, quoted
+from .chunk import TOO_LONG, Chunk, Event
+from .phrases import quoted
 from .source import OVERLONG, Lines
 
 FEATURES = "features"

@@ -10,8 +10,9 @@ from ..config.files import FileOptions, Format
 from ..config.model import ModelConfig
 from ..errors import ConfigError
 from . import json_events, parquet
-from .chunk import Chunk, Event, cell_of, listed
+from .chunk import Chunk, Event, cell_of
 from .libsvm import FEATURES, read_libsvm
+from .phrases import listed
 from .source import Source, line_blocks
 from .table import read_table
 from .wanted import NAME_THEM, Wanted
@@ -55,8 +56,8 @@ def read(
     """The rows of a file, or of standard input if `path` is "-", as events.
 
     With no model, a table's cells all stay text, and `label` helps to find its header. With `late_labels`, ids
-    and labels are enough. A fault of the whole file
-    raises ConfigError, and a file that is damaged or cut short StreamnbError.
+    and labels are enough. A fault of the whole file raises ConfigError, and a file that is damaged or cut short
+    StreamnbError.
     """
     with closing(Source(path)) as source:
         for chunk in _chunks(

@@ -8,7 +8,7 @@ import msgspec
 
 from ..config.files import FileOptions
 from ..config.model import FAMILIES, Field, ModelConfig
-from .chunk import listed, quoted
+from .phrases import listed, quoted
 
 
 def render(

@@ -7,9 +7,10 @@ from typing import Any
 
 from ..config.files import FileOptions
 from .cells import Converter
-from .chunk import Chunk, Event, Refusals, counted, quoted
+from .chunk import Chunk, Event, Refusals
 from .layout import NO_HEADER, SAMPLE_LINES, Layout, find_layout
 from .numbers import parse
+from .phrases import counted, quoted
 from .records import QUOTES, Even, Records, Rows, Splitter
 from .source import Lines
 from .wanted import Wanted, loose

@@ -8,7 +8,7 @@ from typing import Literal
 from ..config.files import FileOptions
 from ..config.model import ModelConfig
 from ..errors import ConfigError
-from .chunk import listed, quoted
+from .phrases import listed, quoted
 
 Kind = Literal["text", "counts", "number", "category", "label", "plain"]
 NAME_THEM = "Name the label and the fields under [model] in streamnb.toml, which `streamnb init` writes."
@@ -43,9 +43,8 @@ class Wanted:
             self.kinds["previous_label"] = "label"
             if model.weight:
                 self.kinds[model.weight] = "number"
-            for name, field in model.fields.items():
-                self.kinds[field.source or name] = field.type
-                self.fields.append(field.source or name)
+            self.kinds |= {source: model.fields[name].type for name, source in model.sources.items()}
+            self.fields = list(model.sources.values())
         if self.label:
             self.kinds[self.label] = "label"
 

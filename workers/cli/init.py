@@ -10,7 +10,6 @@ import typer
 from streamnb.errors import ConfigError
 
 from .app import FILE_FLAGS, Invocation, command
-from .inputs import collect_seldom
 from .terminal import say
 
 if TYPE_CHECKING:
@@ -39,7 +38,6 @@ def init(
     }
     name = call.flags.get("model.name") or os.environ.get("STREAMNB_MODEL") or "default"
     build(ModelConfig, {"name": name})
-    collect_seldom()
     found = infer(file, build(FileOptions, given), label, hold_out_accuracy, name)
     try:
         with target.open("x", encoding="utf-8") as out:
@@ -56,7 +54,7 @@ def init(
 
 
 def _describe(found: "Inference", target: Path) -> None:
-    from streamnb.files.chunk import listed, quoted
+    from streamnb.files.phrases import listed, quoted
 
     model = found.model
     say(f"wrote {target}, from {found.rows:,} rows")

@@ -48,7 +48,6 @@ class Inputs:
         from streamnb.files import read
         from streamnb.files.source import name_of
 
-        collect_seldom()
         name, rows_before = name_of(path), self.accepted + self.refused
         chunks = read(
             path,

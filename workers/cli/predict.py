@@ -36,8 +36,8 @@ def predict(
     from streamnb.features.encoder import Encoder
     from streamnb.features.events import Events
     from streamnb.files import labels
-    from streamnb.files.chunk import listed, quoted
     from streamnb.files.output import PredictionTable
+    from streamnb.files.phrases import listed, quoted
 
     if top not in (None, "all") and not str(top).isdecimal():
         raise ConfigError(

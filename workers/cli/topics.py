@@ -28,7 +28,7 @@ def send(
 ) -> None:
     """Publish rows to a topic."""
     from streamnb import publishing
-    from streamnb.files.chunk import counted
+    from streamnb.files.phrases import counted
 
     inputs, topic = Inputs(call.config, labeled=to == "labeled"), getattr(call.config.topics, to)
     inputs.require(files)

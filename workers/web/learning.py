@@ -18,6 +18,7 @@ from streamnb.features.encoder import Encoder
 from streamnb.features.messages import Decoded, Decoder, Refusal, is_json, list_items, parse
 from streamnb.features.registry import Registry
 from streamnb.features.values import Refused
+from streamnb.gaps import reached
 from streamnb.replica import Replica
 from streamnb.store.protocol import Conflict
 from streamnb.store.registry import SharedRegistry
@@ -163,7 +164,7 @@ class Learning:
         while time.monotonic() < deadline_s and not self._stopping:
             with self._replica.reading_if_free() as served:
                 copy = self._replica.copy
-                if served and copy and _reached(copy.header.origins | copy.progress.next_offsets, sent.ends):
+                if served and copy and reached(copy.header.origins | copy.progress.next_offsets, sent.ends):
                     if served.pinned:
                         note = f'predictions come from the snapshot "{served.pinned}" until `streamnb model unpin`.'
                         return 200, Receipt(sent.events, copy.version, note)
@@ -193,10 +194,6 @@ def _messages(body: bytes, events: int) -> Iterator[bytes]:
         items.append(msgspec.Raw(item))
         size += len(item) + 1
     yield encode(items)
-
-
-def _reached(next_offsets: Offsets, ends: Offsets) -> bool:
-    return all(next_offsets.get(partition, 0) >= end for partition, end in ends.items())
 
 
 def _holds_back_a_class(model: Model, changes: int) -> bool:

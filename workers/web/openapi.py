@@ -75,7 +75,7 @@ def _get(name: str, summary: str, response: Schema, **more: Any) -> Schema:
 def description(config: Config) -> Schema:
     model = config.model
     event = {model.id: {"description": "Any value. The prediction repeats it."}} | {
-        field.source or name: _VALUES[field.type] for name, field in model.fields.items()
+        source: _VALUES[model.fields[name].type] for name, source in model.sources.items()
     }
     labeled = event | {model.label: _NAME, PREVIOUS_LABEL: _NAME}
     if model.weight:

@@ -92,8 +92,8 @@ class Overview:
             "history": list(self._history),
             "label_key": model.label,
             "fields": [
-                {"name": name, "key": field.source or name, "type": field.type}
-                for name, field in model.fields.items()
+                {"name": name, "key": source, "type": model.fields[name].type}
+                for name, source in model.sources.items()
             ],
         }
 

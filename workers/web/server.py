@@ -1,7 +1,6 @@
 """Putting the service together, and running it until it is told to stop."""
 
 import asyncio
-import gc
 import socket
 import threading
 from collections.abc import Callable
@@ -89,7 +88,6 @@ def serve(backend: Backend, stop: threading.Event, announce: Callable[[str], Non
                 server.should_exit = True
                 await serving
 
-        gc.freeze()
         with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
             runner.run(supervise())
 
