@@ -6,8 +6,11 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Bools = NDArray[np.bool_]
@@ -45,6 +48,21 @@ def kernel(function: F) -> F:
 def inline(function: F) -> F:
     """A piece of a kernel, pasted into its callers so that passing arrays costs nothing."""
     return cast(F, numba.njit(function, inline="always", error_model="numpy"))
+
+
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        element = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        # To read, into every level of the data cache.
+        given = [builder.bitcast(element, cgutils.voidptr_t), *map(cgutils.int32_t, (0, 3, 1))]
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in given])
+        builder.call(builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind), given)
+
+    return numba.void(array, index), emit
+
+
+prefetch: Callable[[NDArray[Any], Any], None] = intrinsic(_prefetch)
+"""In a kernel, start to load `array[index]` without waiting for it. The index may be out of bounds."""
 
 
 def starts_of(lengths: NDArray[Any]) -> Ints:

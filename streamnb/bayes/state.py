@@ -1,6 +1,8 @@
 """The mergeable state: raw sums, with no smoothing, prior or tuning in them."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +16,15 @@ from .sample import Reservoir
 from .table import Table
 
 MAX_CLASSES = 65_535
-PIECE_CELLS = 200_000
+PIECE_CELLS = 100_000
 
 # New rows weigh ever more against the stored sums. After this many half-lives all sums are scaled back.
 _RESCALE_HALF_LIVES = 64
+
+
+class Stage(NamedTuple):
+    pieces: list[Delta]
+    is_last: bool
 
 
 def _field_state(field: Field) -> Table | Moments:
@@ -101,18 +108,46 @@ class State:
 
     def pieces(self) -> Iterator[Delta]:
         """Deltas of bounded size that add up to this state, which must not change meanwhile."""
-        tables = {name: table.pieces(PIECE_CELLS) for name, table in self.tables.items()}
+        return chain.from_iterable(stage.pieces for stage in self.stages([]))
+
+    def stages(self, merged: list[Delta]) -> Iterator[Stage]:
+        """Deltas that add up to this state as it is at the last stage.
+
+        Between two stages, further deltas may be merged, and must then be appended to `merged`. What they add
+        to the cells that have been given already comes with the next stage.
+        """
+        tables = self.tables
+        parts = {name: table.parts(PIECE_CELLS) for name, table in tables.items()}
+        given = dict.fromkeys(tables, 0)
+
+        def missed(delta: Delta) -> Delta:
+            fields: dict[str, CellDelta | MomentDelta] = {}
+            for name, own in delta.fields.items():
+                if isinstance(own, CellDelta):
+                    kept = tables[name].before(parts[name], given[name], own.keys)
+                    cells = own.keys[kept], own.classes[kept], own.sums[kept]
+                    fields[name] = CellDelta(own.size, np.zeros_like(own.rows), *cells, own.peak)
+            return Delta(delta.labels, 0 * delta.weights, fields, 0, 0, 0, delta.reference_s, delta.latest_s)
+
+        stage: list[Delta] = []
+        cells = 0
+        for name, table in tables.items():
+            for number in range(parts[name].count):
+                stage.append(self.cell_delta({name: (part := table.part(parts[name], number))}))
+                given[name] += 1
+                if 2 * (cells := cells + len(part.keys)) >= PIECE_CELLS:
+                    yield Stage(stage, False)
+                    stage, cells = list(map(missed, merged)), 0
+                    merged.clear()
         fields: dict[str, CellDelta | MomentDelta] = {
-            name: MomentDelta(field.moments.copy()) if isinstance(field, Moments) else next(tables[name])
+            name: MomentDelta(field.moments.copy()) if isinstance(field, Moments) else field.without_cells()
             for name, field in self.fields.items()
         }
-        yield Delta(
+        rest = Delta(
             list(self.labels), self.weights.copy(), fields, self.examples, self.changes,
             self.pruned, self.reference_s, self.latest_s, self.reservoir.sample(),
         )  # fmt: skip
-        for name, rest in tables.items():
-            for piece in rest:
-                yield self.cell_delta({name: piece})
+        yield Stage([*stage, rest], True)
 
     def cell_delta(self, fields: dict[str, CellDelta | MomentDelta], pruned: int = 0) -> Delta:
         """A delta in this state's own classes and scale that changes only cells."""

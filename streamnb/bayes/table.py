@@ -1,30 +1,33 @@
-"""A sparse field's state: a hash table from feature to its cells, each a class and a signed sum.
+"""A sparse field's state: a hash table from feature to its cells, each a class and a signed sum."""
 
-A feature's cells lie together, sorted by class, in a block whose room is the next power of two. A block
-that is full moves to the end of the cell arrays; the holes go when the table is next rebuilt.
-"""
-
+import copy
 import secrets
-from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
-from .arrays import Classes, Floats, Ints, Keys, Records, grown, inline, kernel, runs, starts_of
-from .delta import RESIDUE, CellDelta
+from . import slots as layout
+from .arrays import Bools, Classes, Floats, Ints, Keys, Records, grown, kernel, starts_of
+from .delta import CellDelta
 from .rows import BINNED_GROUPS, Column
 
-# A slot's `use`. A feature is seen while one of its sums is above zero. `stamp` dates its cached terms.
-FREE, UNSEEN, SEEN = 0, 1, 2
-_SLOT = np.dtype(
-    [("key", "u8"), ("start", "u4"), ("count", "u2"), ("use", "u1"), ("stamp", "u1")], align=True
-)
-_TALLY = np.dtype(
-    [("slots", "i8"), ("end", "i8"), ("cells", "i8"), ("peak", "f8"), ("recount", "?"), ("touched", "f8")],
-    align=True,
-)
+# Segments are split one by one while those that are still whole fill from the first share to the second.
+_FIRST_SPLIT_LOAD, _LAST_SPLIT_LOAD = 0.55, 0.72
+_MOST_SPARE_BYTES = 512 << 20
+_MOST_ROOM_PER_CELL = 2.5
 
-_LOOK_AHEAD = 64
+
+class Parts(Struct, frozen=True):
+    """A division of a table's features, present and future, into stretches of the slots that it once had."""
+
+    places: int
+    width: int
+
+    @property
+    def count(self) -> int:
+        return self.places // self.width
 
 
 class Cells(Struct, frozen=True):
@@ -54,15 +57,22 @@ class Table:
         """Per group and class, the number of sums above zero."""
         self.seen: Ints = np.zeros(groups, np.int64)
         """Per group, the number of features seen."""
-        self.slots: Records = np.zeros(16, _SLOT)
-        self.classes: Classes = np.empty(16, np.uint16)
-        self.sums: Floats = np.empty(16)
-        self._terms: Floats = np.empty(16)
-        self._notes: Floats = np.empty(16)
         # Copying one table into another in slot order is quadratic if both place keys alike.
         self._seed = np.uint64(secrets.randbits(64))
-        self._tally: Records = np.zeros(1, _TALLY)
-        self._stamp, self._stamped_for = 0, b""
+        self._stamp = 0
+        self._clear(16)
+
+    def _clear(self, slots: int) -> None:
+        self._all_slots: Records = np.zeros(slots, layout.SLOT)
+        self.slots: Records = self._all_slots[:]
+        self.classes: Classes = np.empty(16, np.uint16)
+        self.sums: Floats = np.empty(16)
+        self._terms: Floats = np.empty(0)
+        self._notes: Floats = np.empty(0)
+        self._spare: Ints = np.full(layout.BLOCK_SIZES, -1)
+        self._tally: Records = np.zeros(1, layout.TALLY)
+        self._stamped_for: bytes | None = None
+        self._most_features = _most_features(slots)
 
     @property
     def cells(self) -> int:
@@ -71,11 +81,14 @@ class Table:
     def find(self, keys: Keys) -> Ints:
         """The slot of each feature, or -1 for one that has not been seen."""
         found = np.empty(len(keys), np.int64)
-        _find(self.slots, self._seed, keys, found)
+        layout.find(self.slots, self._seed, keys, found)
         return found
 
     def gather(self, keys: Keys, parameters: bytes) -> Cells:
         """`parameters` stands for all that the cell terms depend on, apart from the sums."""
+        if len(self._terms) < len(self.sums):
+            self._terms, self._notes = np.empty(len(self.sums)), np.empty(len(self.sums))
+            self._stamped_for = None
         if parameters != self._stamped_for:
             if self._stamp == 255:
                 self.slots["stamp"] = 0
@@ -116,23 +129,16 @@ class Table:
         self.size = max(self.size, delta.size)
         if self.group_mask == BINNED_GROUPS:
             self.widen(self.rows.shape[1], self.size)
-        done = 0
-        while True:
-            done = _add(
-                self.slots, self._seed, self.classes, self.sums, self._tally, self.group_mask,
-                self.totals, self.filled, self.seen, delta.keys, delta.classes, delta.sums, places, factor,
-                delta.peak, done,
-            )  # fmt: skip
-            if done == len(delta.keys):
-                break
-            self._rebuild(1.0, len(delta.keys) - done)
-        if self._tally[0]["recount"]:
+        tally = self._tally[0]
+        if delta.peak:
+            tally["peak"] = max(tally["peak"], delta.peak * factor)
+        self._add(delta.keys, delta.classes, delta.sums, places, factor)
+        if tally["recount"] or tally["end"] > _MOST_ROOM_PER_CELL * tally["cells"] + layout.LARGEST_BLOCK:
             self._rebuild(1.0)
         _add_rows(self.rows, delta.rows, places, factor)
 
     def rescale(self, factor: float) -> None:
         self.rows *= factor
-        self._tally["peak"] *= factor
         self._rebuild(factor)
 
     def features(self) -> Ints:
@@ -141,73 +147,103 @@ class Table:
 
     def magnitudes(self, features: Ints) -> Floats:
         magnitudes = np.zeros(len(features))
-        _magnitudes(self.slots, self.sums, features, magnitudes)
+        layout.magnitudes(self.slots, self.sums, features, magnitudes)
         return magnitudes
 
     def cells_of(self, features: Ints) -> tuple[Keys, Classes, Floats]:
-        slots = self.slots[features]
-        counts = slots["count"].astype(np.int64)
-        cells = runs(slots["start"].astype(np.int64), counts)
-        return np.repeat(slots["key"], counts), self.classes[cells], self.sums[cells]
+        count = int(self.slots["count"][features].sum(dtype=np.int64))
+        cells = np.empty(count, np.uint64), np.empty(count, np.uint16), np.empty(count)
+        layout.cells_of(self.slots, self.classes, self.sums, features, *cells)
+        return cells
 
-    def pieces(self, max_cells: int) -> Iterator[CellDelta]:
-        """Deltas that add up to this table. The first has no cells, and the others have nothing else."""
-        features = self.features()
-        yield CellDelta(
-            self.size, self.rows.copy(), *self.cells_of(features[:0]), float(self._tally[0]["peak"])
+    def without_cells(self) -> CellDelta:
+        """With all the parts, this adds up to the table."""
+        nothing = self.cells_of(np.empty(0, np.int64))
+        return CellDelta(self.size, self.rows.copy(), *nothing, float(self._tally[0]["peak"]))
+
+    def parts(self, cells_each: int) -> Parts:
+        """Parts of up to about so many cells."""
+        places = _whole(len(self.slots))
+        return Parts(places, max(places >> (self.cells // cells_each).bit_length(), 1))
+
+    def part(self, parts: Parts, number: int) -> CellDelta:
+        first, width = (
+            number * parts.width // layout.SEGMENT * layout.SEGMENT,
+            max(parts.width, layout.SEGMENT),
         )
-        ends = np.cumsum(self.slots["count"][features], dtype=np.int64)
-        for part in np.split(features, np.searchsorted(ends, np.arange(max_cells, self.cells, max_cells))):
-            if len(part):
-                yield CellDelta(self.size, np.zeros_like(self.rows), *self.cells_of(part))
+        starts = range(first, len(self.slots), max(parts.places, layout.SEGMENT))
+        features = np.concatenate(
+            [at + np.flatnonzero(self.slots["count"][at : at + width]) for at in starts]
+        )
+        if parts.width < layout.SEGMENT:
+            features = features[self._parts_of(parts, self.slots["key"][features]) == number]
+        return CellDelta(self.size, np.zeros_like(self.rows), *self.cells_of(features))
 
-    def _rebuild(self, factor: float, cells_to_come: int = 0) -> None:
-        """Move to fresh arrays with room to grow, multiplying every sum, and count the totals afresh."""
-        old = self.slots, self.classes, self.sums
-        features, room = _extent(self.slots)
-        features += min(cells_to_come // 2, 2 * features)
-        self.slots = np.zeros(1 << max(4, (7 * features // 4).bit_length()), _SLOT)
-        # Pages that are never written take no memory, so spare room is cheap.
-        room = 2 * (room + cells_to_come) + 4 * self.rows.shape[1] + 1024
-        self.classes = np.empty(room, np.uint16)
-        self.sums, self._terms, self._notes = np.empty(room), np.empty(room), np.empty(room)
-        self._tally["recount"] = False
+    def before(self, parts: Parts, number: int, keys: Keys) -> Bools:
+        """Whether each key belongs to an earlier part than this."""
+        return self._parts_of(parts, keys) < number
+
+    def _parts_of(self, parts: Parts, keys: Keys) -> Ints:
+        numbers = np.empty(len(keys), np.int64)
+        layout.parts_of(keys, self._seed, parts.places, parts.width, numbers)
+        return numbers
+
+    def _add(self, keys: Keys, classes: Classes, sums: Floats, places: Ints, factor: float) -> None:
+        done = 0
+        while True:
+            done = layout.add(
+                self.slots, self._seed, self._most_features, self.classes, self.sums, self._spare, self._tally,
+                self.group_mask, self.totals, self.filled, self.seen, keys, classes, sums, places, factor, done,
+            )  # fmt: skip
+            if done == len(keys):
+                return
+            if self._tally[0]["features"] >= self._most_features:
+                self._split()
+            else:
+                end = int(self._tally[0]["end"])
+                room = end + len(keys) - done + 2 * self.rows.shape[1]
+                self.sums = _with_room(self.sums[:end], room)
+                self.classes = grown(self.classes[:end], self.sums.shape)
+
+    def _split(self) -> None:
+        """Share the keys of the next segment between it and a new one. A small table is one short segment."""
+        length = len(self.slots)
+        width, first = min(length, layout.SEGMENT), length - _whole(length)
+        if length + width > len(self._all_slots):
+            self._all_slots = _with_room(self.slots, length + width)
+        self.slots, self._most_features = self._all_slots[: length + width], _most_features(length + width)
+        segment = self.slots[first : first + width].view(np.uint64)
+        moved = segment.copy().view(layout.SLOT)
+        segment[:] = 0
+        layout.place(self.slots, self._seed, moved)
+
+    def _rebuild(self, factor: float) -> None:
+        """Move to fresh arrays, multiplying every sum, and count the totals afresh. No slots are given up."""
+        old, places = copy.copy(self), np.arange(self.rows.shape[1])
+        self._clear(len(old.slots))
+        self._tally["peak"] = old._tally["peak"] * factor
         self.totals[:], self.filled[:], self.seen[:] = 0, 0, 0
-        _copy(
-            *old, factor, self.slots, self._seed, self.classes, self.sums, self._tally, self.group_mask,
-            self.totals, self.filled, self.seen,
-        )  # fmt: skip
+        for first in range(0, len(old.slots), layout.SEGMENT):
+            features = first + np.flatnonzero(old.slots["count"][first : first + layout.SEGMENT])
+            self._add(*old.cells_of(features), places, factor)
 
 
-@inline
-def _home(slots: Records, seed: np.uint64, key: np.uint64) -> np.uint64:
-    mixed = (key ^ seed) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    return (mixed >> np.uint64(32)) & np.uint64(len(slots) - 1)
+def _whole(slots: int) -> int:
+    """How many slots there were before the current round of splits."""
+    return 1 << (slots.bit_length() - 1)
 
 
-@inline
-def _slot_for(slots: Records, seed: np.uint64, key: np.uint64) -> np.uint64:
-    """The slot that has this key, or the free one where it belongs."""
-    at, mask = _home(slots, seed, key), np.uint64(len(slots) - 1)
-    while slots[at]["key"] != key and slots[at]["use"] != FREE:
-        at = (at + np.uint64(1)) & mask
-    return at
+def _most_features(slots: int) -> int:
+    whole = _whole(slots)
+    return int(_FIRST_SPLIT_LOAD * whole + (_LAST_SPLIT_LOAD - _FIRST_SPLIT_LOAD) * (slots - whole))
 
 
-@kernel
-def _room(count: int) -> int:
-    room = min(count, 1)
-    while room < count:
-        room *= 2
-    return room
-
-
-@kernel
-def _find(slots: Records, seed: np.uint64, keys: Keys, found: Ints) -> None:
-    for i in range(len(keys)):
-        at = _slot_for(slots, seed, keys[i])
-        found[i] = np.int64(at) if slots[at]["use"] == SEEN else -1
+def _with_room(array: NDArray[Any], length: int) -> NDArray[Any]:
+    """Pages that are never written take no memory, so ample room is cheap, and makes copying rare."""
+    length += min(7 * length, _MOST_SPARE_BYTES // array.itemsize)
+    longer = np.zeros(length, array.dtype)
+    longer[: len(array)].view(np.uint8)[:] = array.view(np.uint8)
+    return longer
 
 
 @kernel
@@ -216,147 +252,3 @@ def _add_rows(rows: Floats, more: Floats, places: Ints, factor: float) -> None:
         if places[theirs] >= 0:
             for side in range(2):
                 rows[side, places[theirs]] += factor * more[side, theirs]
-
-
-@inline
-def _touch(
-    slots: Records, seed: np.uint64, classes: Classes, sums: Floats, keys: Keys, their_classes: Classes,
-    first: int, width: int,
-) -> float:  # fmt: skip
-    """Read about where the next cells will go. Here the waits for memory overlap; in `_add` they would not.
-
-    The result means nothing, and only keeps the reads from being optimised away.
-    """
-    total = 0.0
-    for i in range(first, min(first + _LOOK_AHEAD, len(keys))):
-        slot = slots[_home(slots, seed, keys[i])]
-        at = np.uint64(slot["start"] + slot["count"] * np.int64(their_classes[i]) // width)
-        total += classes[at] + sums[at]
-    return total
-
-
-@kernel
-def _add(
-    slots: Records, seed: np.uint64, classes: Classes, sums: Floats, tallies: Records, group_mask: np.uint64,
-    totals: Floats, filled: Ints, seen: Ints, keys: Keys, their_classes: Classes, amounts: Floats,
-    places: Ints, factor: float, their_peak: float, first: int,
-) -> int:  # fmt: skip
-    """Add cells from `first` on. Returns the index of the first for which there was no room."""
-    tally = tallies[0]
-    tally["peak"] = max(tally["peak"], their_peak * factor)
-    for i in range(first, len(keys)):
-        if i % _LOOK_AHEAD == 0:
-            tally["touched"] = _touch(slots, seed, classes, sums, keys, their_classes, i, len(places))
-        key, c, amount = keys[i], places[their_classes[i]], amounts[i] * factor
-        if c < 0 or amount == 0:
-            continue
-        slot = slots[_slot_for(slots, seed, key)]
-        start, count = np.int64(slot["start"]), np.int64(slot["count"])
-        at, left = start, count
-        while left:
-            # No branch depends on the comparison, which cannot be predicted.
-            half = (left + 1) >> 1
-            at += half * (classes[np.uint64(at + half - 1)] < c)
-            left -= half
-        if at == start + count or classes[at] != c:
-            if 3 * tally["slots"] >= 2 * len(slots) or tally["end"] + 2 * count + 1 > len(sums):
-                return i
-            if slot["use"] == FREE:
-                slot["key"], slot["use"] = key, UNSEEN
-                tally["slots"] += 1
-            if count & (count - 1) == 0:
-                if start + count != tally["end"]:
-                    for j in range(count):
-                        classes[tally["end"] + j], sums[tally["end"] + j] = (
-                            classes[start + j],
-                            sums[start + j],
-                        )
-                    at += tally["end"] - start
-                    start = tally["end"]
-                    slot["start"] = start
-                tally["end"] = start + (2 * count if count else 1)
-            for j in range(start + count, at, -1):
-                to, source = np.uint64(j), np.uint64(j - 1)
-                classes[to], sums[to] = classes[source], sums[source]
-            classes[at], sums[at] = c, 0.0
-            count += 1
-            tally["cells"] += 1
-        old = sums[at]
-        new = old + amount
-        if old != 0 and (old > 0) != (amount > 0):
-            tally["peak"] = max(tally["peak"], abs(old))
-            # Whole numbers cancel exactly. Otherwise a sliver left by a near-total cancellation is rounding.
-            if abs(new) <= min(RESIDUE * tally["peak"], 1e-6 * abs(old)) and new != np.floor(new):
-                new = 0.0
-        sums[at] = new
-        if new == 0:
-            count -= 1
-            tally["cells"] -= 1
-            for j in range(at, start + count):
-                classes[j], sums[j] = classes[j + 1], sums[j + 1]
-        slot["count"], slot["stamp"] = count, 0
-        group = key & group_mask
-        totals[group, c] += max(new, 0.0) - max(old, 0.0)
-        if new > 0 >= old:
-            filled[group, c] += 1
-            if slot["use"] != SEEN:
-                slot["use"] = SEEN
-                seen[group] += 1
-        elif old > 0 >= new:
-            filled[group, c] -= 1
-            if filled[group, c] == 0:
-                totals[group, c] = 0.0
-            for j in range(start, start + count):
-                if sums[j] > 0:
-                    break
-            else:
-                slot["use"] = UNSEEN
-                seen[group] -= 1
-        # A huge sum has rounded the rest of its class's total away.
-        if filled[group, c] and old > 1e6 * totals[group, c]:
-            tally["recount"] = True
-    return len(keys)
-
-
-@kernel
-def _extent(slots: Records) -> tuple[int, int]:
-    features = room = 0
-    for at in range(len(slots)):
-        features += slots[at]["count"] > 0
-        room += _room(int(slots[at]["count"]))
-    return features, room
-
-
-@kernel
-def _copy(
-    old_slots: Records, old_classes: Classes, old_sums: Floats, factor: float,
-    slots: Records, seed: np.uint64, classes: Classes, sums: Floats, tallies: Records, group_mask: np.uint64,
-    totals: Floats, filled: Ints, seen: Ints,
-) -> None:  # fmt: skip
-    features = cells = end = 0
-    for old_at in range(len(old_slots)):
-        old = old_slots[old_at]
-        group, count, use = old["key"] & group_mask, 0, UNSEEN
-        for j in range(np.int64(old["start"]), np.int64(old["start"]) + np.int64(old["count"])):
-            amount = old_sums[j] * factor
-            if amount != 0:
-                classes[end + count], sums[end + count] = old_classes[j], amount
-                count += 1
-            if amount > 0:
-                totals[group, old_classes[j]] += amount
-                filled[group, old_classes[j]] += 1
-                use = SEEN
-        if count:
-            slot = slots[_slot_for(slots, seed, old["key"])]
-            slot["key"], slot["start"], slot["count"], slot["use"] = old["key"], end, count, use
-            seen[group] += use == SEEN
-            features, cells, end = features + 1, cells + count, end + _room(count)
-    tallies[0]["slots"], tallies[0]["cells"], tallies[0]["end"] = features, cells, end
-
-
-@kernel
-def _magnitudes(slots: Records, sums: Floats, features: Ints, magnitudes: Floats) -> None:
-    for i in range(len(features)):
-        slot = slots[features[i]]
-        for j in range(slot["count"]):
-            magnitudes[i] += abs(sums[slot["start"] + j])

@@ -13,8 +13,9 @@ from .arrays import Bools, Classes, Floats, Ints, Records, kernel
 from .delta import net
 from .moments import Moments
 from .rows import TEXT_GROUPS
+from .slots import SEEN
 from .state import State
-from .table import SEEN, Table
+from .table import Table
 from .weights import THINNER, Tuning, tunable
 from .wire import bounded, require
 
