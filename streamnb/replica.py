@@ -1,7 +1,6 @@
 """Follows the published model, for scorers, mergers and anything else that predicts."""
 
 import logging
-import mmap
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,88 +8,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from .bayes.model import Model
-from .errors import FormatError, NoModelError, UnavailableError
+from .errors import NoModelError, UnavailableError
 from .outage import Outage
-from .store import checkpoints, snapshots
+from .store import snapshots
+from .store.following import Copy, load, steps
 from .store.header import UPDATES, Header, Pin
 from .store.journal import Journal
-from .store.protocol import Conflict, Entry, sequence
-from .store.records import Follower
+from .store.protocol import Conflict, sequence
 
 log = logging.getLogger(__name__)
 
-_ENTRIES_PER_READ = 64
 _FOLLOW_WAIT_S = 0.25
-
-
-class Copy(Follower):
-    """One generation's model, as of the update `head`."""
-
-    def __init__(self, header: Header) -> None:
-        super().__init__()
-        self.header = header
-        """As it was when last read."""
-        self.head = header.checkpoint.position if header.checkpoint else header.start
-        self.entry_bytes: dict[int, int] = {}
-        """The size of each update since the checkpoint, by version."""
-        self.log_bytes = 0
-
-    @property
-    def version(self) -> int:
-        return sequence(self.head)
-
-    def advance(self, entry: Entry) -> None:
-        self.apply(entry.payload)
-        self.moved(entry.position, len(entry.payload))
-
-    def moved(self, head: str, size: int) -> None:
-        self.head = head
-        self.entry_bytes[self.version] = size
-        self.log_bytes += size
-
-    def saw(self, header: Header) -> None:
-        if header.checkpoint and header.checkpoint != self.header.checkpoint:
-            included = sequence(header.checkpoint.position)
-            self.entry_bytes = {
-                version: size for version, size in self.entry_bytes.items() if version > included
-            }
-            self.log_bytes = sum(self.entry_bytes.values())
-        self.header = header
-
-
-def _mapped(chunk: bytes) -> mmap.mmap:
-    """In memory that goes back to the system when it is dropped, as the heap's would not."""
-    held = mmap.mmap(-1, len(chunk) or 1)
-    held.write(chunk)
-    return held
-
-
-def load(journal: Journal, header: Header) -> Copy:
-    """The model as of this header, or later. Raises Conflict if the store has moved on too far meanwhile."""
-    copy = Copy(header)
-    # Everything is fetched before anything is applied, so that a slow reader is not overtaken by trimming.
-    chunks = list(map(_mapped, checkpoints.read(journal, header.checkpoint))) if header.checkpoint else []
-    entries: list[Entry] = []
-    head = copy.head
-    try:
-        while sequence(head) < sequence(header.updates_head):
-            entries += (more := journal.following(UPDATES, head, _ENTRIES_PER_READ))
-            if not more:
-                raise Conflict
-            head = more[-1].position
-    except Conflict:
-        now = journal.header()
-        if now and now.unchanged(UPDATES, "checkpoint") == header.unchanged(UPDATES, "checkpoint"):
-            raise FormatError(
-                f"{journal.store.address} has lost the model's updates after {sequence(head)}"
-            ) from None
-        raise
-    chunks.reverse()
-    while chunks:
-        copy.apply(chunks.pop()[:])
-    for entry in entries:
-        copy.advance(entry)
-    return copy
 
 
 @dataclass(frozen=True)
@@ -154,20 +82,17 @@ class Replica:
     def refresh(self, wait_s: float = 0) -> bool:
         """Apply the next updates, waiting for them. Returns whether the replica is known to be current."""
         try:
-            entries = (
-                self._journal.following(UPDATES, self.copy.head, _ENTRIES_PER_READ, wait_s)
-                if self.copy
-                else []
-            )
+            found = steps(self._journal, self.copy, wait_s) if self.copy else []
+            header = self._journal.header()
             # A pin that was set before these updates must keep them from ever being served.
-            if entries and (header := self._journal.header()) and header.pin:
+            if found and header and header.pin:
                 self._follow_pin(header)
-            for entry in entries:
+            for step in found:
                 with self._lock:
                     assert self.copy
-                    self.copy.advance(entry)
+                    self.copy.advance(step)
                     self._serve(self.copy)
-            return self._compare(busy=bool(entries))
+            return self._compare(header, busy=bool(found))
         except Conflict:
             self.copy = None
             return False
@@ -195,9 +120,9 @@ class Replica:
         if self._thread:
             self._thread.join(4 * _FOLLOW_WAIT_S)
 
-    def _compare(self, busy: bool) -> bool:
+    def _compare(self, header: Header | None, busy: bool) -> bool:
         """A log that stays silent may have been trimmed, replaced or rolled back; the header tells."""
-        header, copy = self._journal.header(), self.copy
+        copy = self.copy
         if not header:
             self.copy = None
             return True

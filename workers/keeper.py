@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 
 from streamnb.config.section import seconds
 from streamnb.config.service import Config
-from streamnb.replica import Copy
 from streamnb.store import checkpoints, snapshots
+from streamnb.store.following import Copy
 from streamnb.store.journal import Journal
 from streamnb.store.late_labels import STRETCHES_PER_WINDOW, Ledger
 from streamnb.store.protocol import Conflict, FullError

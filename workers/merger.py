@@ -8,33 +8,28 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
-from msgspec import Raw, to_builtins
+from msgspec import to_builtins
 
 from streamnb.backend import Backend
 from streamnb.bayes import tuning, wire
 from streamnb.bayes.model import Model
 from streamnb.config.section import seconds
 from streamnb.monitor import LiveQuality, Monitor
-from streamnb.replica import Copy, Replica
-from streamnb.store import checkpoints, records
+from streamnb.replica import Replica
+from streamnb.store import records
+from streamnb.store.following import Copy
 from streamnb.store.header import DELTAS, Header
 from streamnb.store.journal import QUALITY
 from streamnb.store.protocol import Conflict, Entry, sequence
-from streamnb.store.records import Commit, HeldChanges, Update
+from streamnb.store.records import Commit, Update
 
+from .checkpointer import Checkpointer
 from .keeper import Keeper
 from .tuner import Tuner
 from .worker import WAIT_S, Timer, Worker
 
 _DELTAS_PER_READ = 64
 _BYTES_PER_UPDATE = 32 << 20
-
-# A checkpoint is due when replaying the log would take longer than loading one. Both are counted in bytes.
-_CELL_BYTES = 18
-_ENTRY_OVERHEAD_BYTES = 16 << 10
-_SMALLEST_CHECKPOINT_BYTES = 8 << 20
-# Updates wait for a checkpoint, so while labels flow one is put off, unless the logs need the room.
-_CHECKPOINT_SHARE_OF_TIME = 0.004
 
 
 class Merger(Worker):
@@ -53,7 +48,7 @@ class Merger(Worker):
         self._keeper = Keeper(self.config, self._journal, self.log)
         self._monitor = Monitor(LiveQuality())
         self._report_timer = Timer(1)
-        self._next_checkpoint_s = 0.0
+        self._checkpointer = Checkpointer(self._journal, self.config.merger.max_log_bytes, self._hold_lease)
         self._settings = self.config.settings
         self._stored_settings = records.raw(self._settings)
 
@@ -97,7 +92,8 @@ class Merger(Worker):
             return
         copy = self._replica.copy
         tunes = self._tuner.has_work(copy.model)
-        entries = self._waiting_deltas(copy, 0 if self._drain or tunes else WAIT_S)
+        hurries = self._drain or tunes or self._checkpointer.is_writing(copy)
+        entries = self._waiting_deltas(copy, 0 if hurries else WAIT_S)
         started_s = time.monotonic()
         if entries or (copy.model and copy.model.settings != self._settings):
             self._publish(copy, entries)
@@ -110,25 +106,25 @@ class Merger(Worker):
             elif not entries:
                 return
         header = self._confirmed_header(copy)
-        self._checkpoint_if_due(copy, header, busy=bool(entries))
+        if self._checkpointer.work(copy, header, busy=bool(entries), at_once=self._drain):
+            self._confirmed_header(copy)
         self._keeper.tend(copy, self._leased)
         if self._report_timer.due() or not entries:
             self._report(copy)
         if self._drain and not (copy.model and tuning.is_due(copy.model)):
             self._stop_if_drained(header)
-        if entries and not tunes:
+        if entries and not hurries:
             self._pace(started_s)
 
     def _waiting_deltas(self, copy: Copy, wait_s: float) -> list[Entry]:
-        merged = copy.progress.merged or f"0:{copy.header.generation}"
         if (
             self._drain
-            and sequence(merged) >= self._waiting_at_start
+            and sequence(copy.merged) >= self._waiting_at_start
             and copy.model
             and tuning.is_due(copy.model)
         ):
             return []
-        entries = self._journal.following(DELTAS, merged, _DELTAS_PER_READ, wait_s)
+        entries = self._journal.following(DELTAS, copy.merged, _DELTAS_PER_READ, wait_s)
         sizes = accumulate((len(entry.payload) for entry in entries), initial=0)
         return [entry for entry, before in zip(entries, sizes, strict=False) if before < _BYTES_PER_UPDATE]
 
@@ -140,24 +136,27 @@ class Merger(Worker):
             changes = _changes(to_builtins(model.settings), to_builtins(self._settings))
             self.log.info("version %d takes this merger's %s", copy.version + 1, ", ".join(changes))
         model.configure(self._settings)
-        deltas: list[Raw] = []
-        progress = copy.progress
-        held: HeldChanges = {}
-        for entry in entries:
-            commit = wire.decode(entry.payload, Commit)
+        commits = [wire.decode(entry.payload, Commit) for entry in entries]
+        progress, deltas = copy.progress, []
+        for entry, commit in zip(entries, commits, strict=True):
             for delta in map(records.delta_of, commit.deltas):
                 self._monitor.observe(model, delta)
                 model.merge(delta)
-            deltas += commit.deltas
-            held |= commit.held
+                deltas.append(delta)
             progress = progress.after(entry.position, commit)
-        if pruning := model.prune():
+        pruned = [pruning] if (pruning := model.prune()) else []
+        if pruning:
             self.log.warning("past model.max_cells, so the %d rarest features were dropped", pruning.pruned)
-            deltas.append(records.raw(pruning))
-        payload = wire.encode(Update(self._stored_settings, deltas, model.terms, progress, held))
+        payload = wire.encode(
+            Update(self._stored_settings, list(map(records.raw, pruned)), model.terms, progress)
+        )
         summary = records.summary_of(model, copy.version + 1, progress)
-        copy.moved(self._journal.publish(copy.header, copy.head, entries, payload, summary), len(payload))
-        copy.reach(progress, held)
+        merged = entries[-1].position if entries else None
+        head = self._journal.publish(copy.header, copy.head, merged, payload, summary)
+        size_bytes = len(payload) + sum(len(entry.payload) for entry in entries)
+        copy.moved(head, merged or copy.merged, size_bytes)
+        copy.reach(progress, commits)
+        self._checkpointer.merged(deltas + pruned, size_bytes)
         self._replica.copy = copy
         self.vitals.merged(len(entries), copy.version, time.monotonic() - started_s)
 
@@ -175,22 +174,6 @@ class Merger(Worker):
             raise Conflict
         copy.saw(header)
         return header
-
-    def _checkpoint_if_due(self, copy: Copy, header: Header, busy: bool) -> None:
-        if not copy.model:
-            return
-        log_bytes = copy.log_bytes
-        kept_bytes = log_bytes + (header.checkpoint.previous_log_bytes if header.checkpoint else 0)
-        forced = kept_bytes > (0 if header.pressure else self.config.merger.max_log_bytes // 2)
-        replay_bytes = log_bytes + _ENTRY_OVERHEAD_BYTES * len(copy.entry_bytes)
-        due = replay_bytes > max(2 * _CELL_BYTES * copy.model.state.cells, _SMALLEST_CHECKPOINT_BYTES)
-        started_s = time.monotonic()
-        if forced or (due and not (busy and started_s < self._next_checkpoint_s)):
-            keep_previous = not header.pressure and log_bytes < self.config.merger.max_log_bytes // 4
-            chunks = self._leased(records.chunks(copy.model, copy.progress, copy.held))
-            checkpoints.write(self._journal, header, chunks, log_bytes, keep_previous)
-            self._confirmed_header(copy)
-            self._next_checkpoint_s = started_s + (time.monotonic() - started_s) / _CHECKPOINT_SHARE_OF_TIME
 
     def _leased(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         for chunk in chunks:

@@ -32,7 +32,9 @@ for i = 1, #ARGV, 4 do
     local previous = redis.call('HGET', KEYS[1], log)
     local sequence = string.format('%d', string.match(previous, '^%d+') + 1)
     appended = sequence .. ':' .. token
-    redis.call('XADD', key, sequence .. '-0', 'position', appended, 'previous', previous, 'payload', value)
+    -- The payload has an entry of its own, or `holds` would have to copy it.
+    redis.call('XADD', key, sequence .. '-0', 'position', appended, 'previous', previous)
+    redis.call('XADD', key, sequence .. '-1', 'payload', value)
     redis.call('HSET', KEYS[1], log, appended)
   end
 end

@@ -1,4 +1,4 @@
-"""Checkpoints: a whole model in chunks, which lets the log of updates be trimmed."""
+"""Checkpoints: a whole model in chunks, which lets the logs be trimmed."""
 
 import secrets
 import time
@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from ..errors import FormatError, UnavailableError
-from .header import UPDATES, Checkpoint, Header
+from .header import DELTAS, UPDATES, Checkpoint, Header
 from .journal import Journal
-from .protocol import ANY_LOG_BYTES, META, Change, Conflict, Store, sequence
+from .protocol import ANY_LOG_BYTES, META, Cells, Change, Conflict, Store, sequence
 
-# Lists every checkpoint that has chunks, finished or not, so that none is left behind.
+# Lists every checkpoint that has chunks, finished or not, so that none is left behind. The value counts them.
 INDEX = "checkpoints"
 # Lists the chunks that are being written for a snapshot or a new generation, with the time of the latest.
 _STAGED = "staged"
@@ -24,44 +24,50 @@ def table(checkpoint_id: str) -> str:
     return f"checkpoint:{checkpoint_id}"
 
 
-def write(
-    journal: Journal, header: Header, chunks: Iterable[bytes], log_bytes: int, keep_previous: bool
-) -> Checkpoint:
-    """Write the model as of the header's last update under a fresh id, then switch and trim in one step.
+class Draft:
+    """A checkpoint being written under a fresh id. Every step raises Conflict if another has come first."""
 
-    `log_bytes` is the size of the updates since the current checkpoint. With `keep_previous`, those and
-    that checkpoint stay for readers who are part of the way through them.
-    """
-    store, old, new_id = journal.store, header.checkpoint, secrets.token_hex(8)
-    expect = header.unchanged(UPDATES, "checkpoint")
-    in_use = {old.id, old.previous_id} if old else set()
-    unfinished = [other for other in store.table(INDEX) if other not in in_use]
-    put = {(INDEX, other): None for other in unfinished} | {(INDEX, new_id): b""}
-    store.apply(Change(expect, drop=list(map(table, unfinished)), put=put))
+    def __init__(self, journal: Journal, header: Header) -> None:
+        self._store, self._id, self._chunks = journal.store, secrets.token_hex(8), 0
+        self._old = old = header.checkpoint
+        self._unchanged = header.unchanged("checkpoint")
+        self._in_use = {old.id, old.previous_id} if old else set()
+        unfinished = [other for other in self._store.table(INDEX) if other not in self._in_use]
+        put = {(INDEX, self._id): b"0"} | {(INDEX, other): None for other in unfinished}
+        expect = header.unchanged(UPDATES, "checkpoint")
+        self._store.apply(Change(expect, drop=list(map(table, unfinished)), put=put))
 
-    # If another merger sweeps this one away as unfinished, every further step fails.
-    expect = {**expect, (INDEX, new_id): b""}
-    count = 0
-    for count, payload in enumerate(chunks, 1):
-        store.apply(Change(expect, put={(table(new_id), str(count - 1)): payload}))
+    def add(self, payload: bytes) -> None:
+        put = {(table(self._id), str(self._chunks)): payload, (INDEX, self._id): b"%d" % (self._chunks + 1)}
+        self._store.apply(Change(self._intact(), put=put))
+        self._chunks += 1
 
-    kept_id, kept_bytes = (old.id if old else "", log_bytes) if keep_previous else ("", 0)
-    new = Checkpoint(new_id, count, header.updates_head, kept_id, kept_bytes)
-    swept = in_use - {kept_id, ""}
-    last_trimmed = (sequence(old.position) if old else 0) if keep_previous else sequence(new.position)
-    put = {(INDEX, other): None for other in swept}
-    put |= {(META, "checkpoint"): msgspec.json.encode(new), (META, "pressure"): None}
-    freed_bytes = (old.previous_log_bytes if old else 0) + log_bytes - kept_bytes
-    store.apply(
-        Change(
-            expect,
-            drop=list(map(table, swept)),
-            put=put,
-            trim={UPDATES: last_trimmed},
-            freed_bytes=freed_bytes,
+    def switch(self, header: Header, log_bytes: int, keep_previous: bool) -> Checkpoint:
+        """Make the chunks stand for the model as of this header's last update, and trim in the same step.
+
+        `log_bytes` is the size of the updates since the current checkpoint, with their deltas. With
+        `keep_previous`, those and that checkpoint stay for readers who are part of the way through them.
+        """
+        old = self._old
+        kept_id, kept_bytes = (old.id if old else "", log_bytes) if keep_previous else ("", 0)
+        new = Checkpoint(self._id, self._chunks, header.updates_head, header.merged, kept_id, kept_bytes)
+        swept, oldest = self._in_use - {kept_id, ""}, old if keep_previous else new
+        put = {(INDEX, other): None for other in swept}
+        put |= {(META, "checkpoint"): msgspec.json.encode(new), (META, "pressure"): None}
+        self._store.apply(
+            Change(
+                {**header.unchanged(UPDATES), **self._intact()},
+                drop=list(map(table, swept)),
+                put=put,
+                trim={UPDATES: sequence(oldest.position), DELTAS: sequence(oldest.merged)} if oldest else {},
+                freed_bytes=(old.previous_log_bytes if old else 0) + log_bytes - kept_bytes,
+            )
         )
-    )
-    return new
+        return new
+
+    def _intact(self) -> Cells:
+        """Fails if another merger has swept the chunks away, or the store has gone back and lost some."""
+        return {**self._unchanged, (INDEX, self._id): b"%d" % self._chunks}
 
 
 def read(journal: Journal, checkpoint: Checkpoint) -> Iterator[bytes]:

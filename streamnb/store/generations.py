@@ -71,7 +71,9 @@ def _switch(old: Header, new: Beginning, staged: checkpoints.Staged, summary: Su
         put[META, "pin"] = old.raw.get("pin")
     if new.model:
         put |= numbered("size", new.model.sizes) | {(CLASSES, label): b"" for label in new.model.state.labels}
-        put[META, "checkpoint"] = msgspec.json.encode(Checkpoint(staged.id, staged.chunks, start))
+        put[META, "checkpoint"] = msgspec.json.encode(
+            Checkpoint(staged.id, staged.chunks, start, f"0:{generation}")
+        )
         put[checkpoints.INDEX, staged.id] = b""
     swept = {old.checkpoint.id, old.checkpoint.previous_id} - {""} if old.checkpoint else set()
     put |= {(checkpoints.INDEX, other): None for other in swept}

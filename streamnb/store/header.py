@@ -21,9 +21,11 @@ class Checkpoint(Struct, frozen=True):
     chunks: int
     position: str
     """The update that it includes last."""
+    merged: str
+    """The delta that it includes last."""
     previous_id: str = ""
     previous_log_bytes: int = 0
-    """The size of the updates before `position` that are kept for readers of the previous checkpoint."""
+    """The size of the updates and deltas that it includes, but that are kept for readers of the previous one."""
 
 
 class Pin(Struct, frozen=True):

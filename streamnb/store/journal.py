@@ -115,28 +115,17 @@ class Journal:
             position = entry.position
         return entries
 
-    def publish(
-        self, header: Header, head: str, merged: list[Entry], payload: bytes, summary: Summary
-    ) -> str:
-        """Swap the deltas that were merged for an update, and return the new head.
+    def publish(self, header: Header, head: str, merged: str | None, payload: bytes, summary: Summary) -> str:
+        """Append an update that takes in the deltas up to `merged`, if any, and return the new head.
 
         The lease is no guard, since it survives a store that went back in time. The tokens do not.
         """
         expect = {**header.unchanged(), (META, UPDATES): head.encode()}
         put = {(REPORTS, "summary"): msgspec.json.encode(summary)}
-        if not merged:
-            return self.store.apply(Change(expect, put=put, append=(UPDATES, payload)))
-        last = merged[-1].position
-        return self.store.apply(
-            Change(
-                expect,
-                expect_entry=(DELTAS, last),
-                put=put | {(META, "merged"): last.encode()},
-                trim={DELTAS: sequence(last)},
-                freed_bytes=sum(len(entry.payload) for entry in merged),
-                append=(UPDATES, payload),
-            )
-        )
+        if merged:
+            put[META, "merged"] = merged.encode()
+        still_there = (DELTAS, merged) if merged else None
+        return self.store.apply(Change(expect, still_there, put=put, append=(UPDATES, payload)))
 
     def summary(self) -> Summary:
         return self.report("summary", Summary)

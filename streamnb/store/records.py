@@ -1,7 +1,7 @@
 """What the entries of the two logs hold. A checkpoint's chunks are updates too."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 from msgspec import Raw, Struct
@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 from ..bayes import tuning, wire
 from ..bayes.delta import Delta
 from ..bayes.model import Model
+from ..bayes.state import Stage
 from ..bayes.terms import Terms
 from ..config.model import Settings
 from ..errors import FormatError
@@ -56,7 +57,10 @@ class Progress(Struct, frozen=True):
 
 
 class Update(Struct, frozen=True):
-    """Moves a model to its next version: the sums to add, and the merger's pi and theta for the result."""
+    """Moves a model to its next version: the sums to add, and the merger's pi and theta for the result.
+
+    In the log of updates, the sums are those in the log of deltas up to `progress.merged`, then `deltas`.
+    """
 
     settings: Raw
     deltas: list[Raw]
@@ -93,10 +97,12 @@ def summary_of(model: Model, version: int, progress: Progress) -> Summary:
 
 def chunks(model: Model, progress: Progress, held: Mapping[str, bytes] = {}) -> Iterator[bytes]:
     """The updates that lead from nothing to this model."""
-    settings = raw(model.settings)
-    for piece in model.state.pieces():
-        yield wire.encode(Update(settings, [raw(piece)]))
-    yield wire.encode(Update(settings, [], model.terms, progress, {**held}))
+    return (chunk(model, stage, progress, held) for stage in model.state.stages([]))
+
+
+def chunk(model: Model, stage: Stage, progress: Progress, held: Mapping[str, bytes]) -> bytes:
+    sums = raw(model.settings), list(map(raw, stage.pieces))
+    return wire.encode(Update(*sums, model.terms, progress, {**held}) if stage.is_last else Update(*sums))
 
 
 class Follower:
@@ -111,7 +117,9 @@ class Follower:
         self._settings = Settings()
 
     def apply(self, payload: bytes) -> None:
-        update = wire.decode(payload, Update)
+        self.take(wire.decode(payload, Update), ())
+
+    def take(self, update: Update, commits: Sequence[Commit]) -> None:
         if update.settings != self._stored_settings:
             self._settings, self._stored_settings = (
                 wire.decode(update.settings, Settings),
@@ -124,15 +132,16 @@ class Follower:
                 raise FormatError("stored data is damaged: an update folds differently from its model")
         self.model = self.model or Model(self._settings)
         self.model.configure(self._settings)
-        for delta in [delta_of(encoded) for encoded in update.deltas]:
+        entries: list[Commit | Update] = [*commits, update]
+        for delta in [delta_of(encoded) for entry in entries for encoded in entry.deltas]:
             self.model.merge(delta)
         if update.terms:
             self.model.adopt(update.terms)
-        self.reach(update.progress, update.held)
+        self.reach(update.progress, entries)
 
-    def reach(self, progress: Progress, held: HeldChanges) -> None:
+    def reach(self, progress: Progress, entries: Iterable[Commit | Update]) -> None:
         self.progress = progress
-        for key, message in held.items():
+        for key, message in (change for entry in entries for change in entry.held.items()):
             if message is None:
                 self.held.pop(key, None)
             else:

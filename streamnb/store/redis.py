@@ -4,6 +4,7 @@ import hashlib
 import secrets
 from collections.abc import Sequence
 from importlib.resources import files
+from itertools import pairwise
 from typing import Any
 
 from redis.exceptions import NoScriptError, ResponseError
@@ -97,11 +98,13 @@ class RedisStore:
     def entries(self, log: str, after: int, count: int, wait_s: float = 0) -> list[Entry]:
         wait_ms = round(1000 * min(wait_s, SHORTEST_TIMEOUT_S / 2)) or None
         reply = self._client.call(
-            lambda redis: redis.xread({self._prefix + log: f"{after}-0"}, count, wait_ms)
+            lambda redis: redis.xread({self._prefix + log: f"{after}-1"}, 2 * count, wait_ms)
         )
+        halves = pairwise(fields for _, fields in (reply[0][1] if reply else ()))
         return [
-            Entry(fields[b"position"].decode(), fields[b"previous"].decode(), fields[b"payload"])
-            for _, fields in (reply[0][1] if reply else ())
+            Entry(link[b"position"].decode(), link[b"previous"].decode(), body[b"payload"])
+            for link, body in halves
+            if b"position" in link and b"payload" in body
         ]
 
     def apply(self, change: Change) -> str:

@@ -44,9 +44,14 @@ def commit(journal, start, end, payload=b"delta", limit=ROOMY):
 
 def publish(journal, payload=b"update"):
     header = journal.header()
-    return journal.publish(
-        header, header.updates_head, journal.following(DELTAS, header.merged, 99), payload, Summary()
-    )
+    return journal.publish(header, header.updates_head, header.deltas_head, payload, Summary())
+
+
+def checkpoint(journal, chunks, log_bytes, keep_previous):
+    draft = checkpoints.Draft(journal, journal.header())
+    for chunk in chunks:
+        draft.add(chunk)
+    return draft.switch(journal.header(), log_bytes, keep_previous)
 
 
 def test_tables_hold_any_bytes_and_belong_to_one_model(connect, name):
@@ -115,9 +120,9 @@ def test_racing_trainers_commit_each_offset_once(journal, connect):
 
 def test_a_merger_with_a_stale_head_cannot_publish(journal):
     stale = journal.header()
-    publish(journal)
+    journal.publish(stale, stale.updates_head, None, b"first", Summary())
     with pytest.raises(Conflict):
-        journal.publish(stale, stale.updates_head, [], b"late", Summary())
+        journal.publish(stale, stale.updates_head, None, b"late", Summary())
     with pytest.raises(Conflict):
         journal.following(UPDATES, "0:another-history", 9)
 
@@ -128,8 +133,8 @@ def test_backpressure_lasts_until_a_checkpoint_frees_the_logs(journal):
         commit(journal, {0: 1}, {0: 2}, limit=100)
     publish(journal, b"y" * 120)
     header = journal.header()
-    assert (header.pressure, header.log_bytes, header.offsets[0]) == (True, 120, 1)
-    checkpoints.write(journal, header, [b"chunk"], 120, keep_previous=False)
+    assert (header.pressure, header.log_bytes, header.offsets[0]) == (True, 220, 1)
+    checkpoint(journal, [b"chunk"], 220, keep_previous=False)
     assert (journal.header().pressure, journal.store.table(META)[LOG_BYTES]) == (False, b"0")
     commit(journal, {0: 1}, {0: 2}, limit=100)
 
@@ -141,21 +146,36 @@ def test_the_previous_checkpoint_and_its_log_stay_and_the_rest_is_swept(journal)
 
     written = []
     for number in range(3):
+        commit(journal, {0: number}, {0: number + 1})
         publish(journal)
         with pytest.raises(InterruptedError):
-            checkpoints.write(journal, journal.header(), unfinished(), 6, keep_previous=True)
-        written.append(
-            checkpoints.write(journal, journal.header(), [b"%d" % number, b"end"], 6, keep_previous=True)
-        )
+            checkpoint(journal, unfinished(), 11, keep_previous=True)
+        written.append(checkpoint(journal, [b"%d" % number, b"end"], 11, keep_previous=True))
     assert set(journal.store.table("checkpoints")) == {written[1].id, written[2].id}
     assert list(checkpoints.read(journal, written[1])) == [b"1", b"end"]
-    assert [sequence(entry.position) for entry in journal.store.entries(UPDATES, 0, 9)] == [3]
-    assert journal.header().log_bytes == 6
+    for log in UPDATES, DELTAS:
+        assert [sequence(entry.position) for entry in journal.store.entries(log, 0, 9)] == [3]
+    assert journal.header().log_bytes == 11
     with pytest.raises(Conflict):
         list(checkpoints.read(journal, written[0]))
     journal.store.apply(Change(put={(f"checkpoint:{written[2].id}", "1"): None}))
     with pytest.raises(FormatError, match="lost chunk 1"):
         list(checkpoints.read(journal, written[2]))
+
+
+def test_a_checkpoint_is_not_switched_to_if_it_lost_a_chunk_or_an_update_came_first(journal):
+    header = journal.header()
+    draft = checkpoints.Draft(journal, header)
+    draft.add(b"first")
+    before = journal.store.table("checkpoints")
+    journal.publish(header, header.updates_head, None, b"update", Summary())
+    draft.add(b"second")
+    with pytest.raises(Conflict):
+        draft.switch(header, 0, keep_previous=False)
+    journal.store.apply(Change(put={("checkpoints", key): value for key, value in before.items()}))
+    with pytest.raises(Conflict):
+        draft.switch(journal.header(), 6, keep_previous=False)
+    assert journal.header().checkpoint is None
 
 
 def test_trainers_agree_on_sizes_and_share_the_limit_on_classes(journal):
