@@ -164,7 +164,7 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _scores(self, X: Matrix, joint: bool) -> Iterator[Floats]:
         """A run of rows at a time. Unless `joint`, a row's scores may all be off by a constant."""
         prior = self._learned.derived("prior", self._log_prior)
-        return (scores + prior for scores in self._log_likelihoods(X, joint))
+        return (np.add(scores, prior, out=scores) for scores in self._log_likelihoods(X, joint))
 
     def _table(self, X: Any, finish: Callable[[Floats], Floats], joint: bool = False) -> Floats:
         X = self._checked(X)

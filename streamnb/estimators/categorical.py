@@ -1,8 +1,10 @@
 """The estimator for features that are category numbers."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ..bayes.arrays import Floats, Ints, Keys, runs, starts_of
 from ..bayes.delta import Delta
@@ -10,7 +12,7 @@ from ..bayes.rows import ALL_ONES, BINNED_GROUPS, Rows
 from ..config.model import Field
 from ..errors import ConfigError, EventError
 from ..features.values import quoted
-from . import inputs
+from . import inputs, products
 from .base import lazy
 from .discrete import TRACE, DiscreteNB
 from .inputs import FIELD, Matrix
@@ -18,6 +20,7 @@ from .learned import UNLISTED
 
 # Every category up to a feature's highest takes room, seen or not.
 MAX_CATEGORIES = 1 << 24
+_FEW_VALUES = 4096
 _SHIFT = np.uint64(BINNED_GROUPS.bit_length())
 
 
@@ -55,7 +58,7 @@ class CategoricalNB(DiscreteNB):
 
     @lazy
     def feature_log_prob_(self) -> list[Floats]:
-        return self._by_feature(self._model.feature_scores(FIELD, self._all_keys(), ALL_ONES).T)
+        return self._by_feature(self._category_scores()[:-1].T)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -96,6 +99,31 @@ class CategoricalNB(DiscreteNB):
         categories = np.minimum(inputs.dense(X, np.float64), MAX_CATEGORIES).astype(np.int64)
         keys = _keys(np.arange(size), categories).ravel()
         return inputs.rows_of(np.arange(count + 1) * size, keys, ALL_ONES, size)
+
+    def _log_likelihoods(self, X: Matrix, joint: bool) -> Iterator[Floats]:
+        """A batch that is large beside the model looks up each category's scores, which the core gives."""
+        counts, classes = self.n_categories_, len(self.classes_)
+        starts = starts_of(counts)
+        if X.size < _FEW_VALUES or not products.pays(starts[-1] * classes, X.size):
+            yield from super()._log_likelihoods(X, joint)
+            return
+        for _, piece in inputs.pieces(X, max(X.shape[1], classes)):
+            categories = inputs.dense(piece, np.float64)
+            columns = np.where(categories < counts, np.trunc(categories) + starts[:-1], starts[-1]).astype(
+                np.int32
+            )
+            rows = np.arange(len(columns) + 1, dtype=np.int32) * np.int32(X.shape[1])
+            chosen = csr_array((np.ones(columns.size), columns.ravel(), rows), (len(columns), starts[-1] + 1))
+            yield products.scores(chosen, self._category_scores())
+
+    def _category_scores(self) -> Floats:
+        """Shape (categories + 1, classes). The last row is zero, and stands for any that is unknown."""
+
+        def compute() -> Floats:
+            known = self._model.feature_scores(FIELD, self._all_keys(), ALL_ONES)
+            return np.ascontiguousarray(np.vstack([known, np.zeros(known.shape[1])]))
+
+        return self._learned.derived("category scores", compute)
 
     def _pseudo_counts(self) -> list[Delta]:
         # The core smooths over the categories that any class has.

@@ -12,14 +12,11 @@ from ..bayes.rows import ALL_ONES, Rows, Targets
 from ..config.model import Field
 from ..errors import ConfigError, EventError
 from ..features.values import quoted
-from . import inputs
+from . import inputs, products
 from .base import lazy
 from .discrete import DiscreteNB
 from .inputs import FIELD, Matrix
 from .learned import UNLISTED
-
-# A matrix of classes by features this small is worth building for a batch of any size.
-_SMALL_MATRIX = 1 << 16
 
 
 class CountsNB(DiscreteNB):
@@ -70,44 +67,37 @@ class CountsNB(DiscreteNB):
         return inputs.rows_of(starts, keys, inputs.flat(X.data, np.float64), X.shape[1])
 
     def _fold(self, X: Matrix, targets: Targets) -> Iterator[Delta]:
-        """Where rows share many features, one matrix product adds them up faster than the core's hashing."""
-        if issparse(X) and X.nnz < max(X.shape[1], _SMALL_MATRIX):
-            yield self._fold_rows(X, targets, slice(None))
-            return
+        """Where rows share many features, a table adds them up faster than the core's hashing."""
         count = len(targets.labels)
-        if issparse(X):
-            sums = _members(targets, slice(None)) @ self._amounts(X)
-            classes, keys, amounts = (
-                np.repeat(np.arange(count), np.diff(sums.indptr)),
-                sums.indices,
-                sums.data,
-            )
-        else:
+        if not issparse(X):
             sums = np.zeros((count, X.shape[1]))
             for span, piece in inputs.pieces(X, max(X.shape[1] // count, 1)):
                 sums += _members(targets, span) @ inputs.dense(self._amounts(piece), np.float64)
-            classes, keys = sums.nonzero()
-            amounts = sums[classes, keys]
+            sums = sums.T
+        elif products.pays(count * X.shape[1], X.nnz):
+            sums = products.sums(self._amounts(X), targets.classes, targets.weights, count)
+        else:
+            yield self._fold_rows(X, targets, slice(None))
+            return
+        places = np.flatnonzero(sums != 0)
+        keys = places // count
         weights = np.zeros((2, count))
         weights[0] = np.bincount(targets.classes, targets.weights, count)
-        cells = CellDelta(
-            X.shape[1],
-            weights,
-            keys.astype(np.uint64),
-            classes.astype(np.uint16),
-            inputs.flat(amounts, np.float64),
-        )
+        classes = (places - keys * count).astype(np.uint16)
+        cells = CellDelta(X.shape[1], weights, keys.view(np.uint64), classes, sums.ravel()[places])
         rows = int(np.count_nonzero(targets.weights))
         yield Delta(targets.labels, weights, {FIELD: cells}, rows, rows)
 
     def _log_likelihoods(self, X: Matrix, joint: bool) -> Iterator[Floats]:
         """A batch that is large beside the model is multiplied by each feature's scores, which the core gives."""
         classes = len(self.classes_)
-        by_matrix = classes * X.shape[1] <= max(X.size, _SMALL_MATRIX)
+        by_matrix = products.pays(classes * X.shape[1], X.size)
         for _, piece in inputs.pieces(X, classes if issparse(X) else max(X.shape[1], classes)):
             if by_matrix:
                 empty_row = self._learned.derived("intercept", lambda: self._score_of(0))
-                yield self._amounts(piece) @ self._slopes() + empty_row
+                scores = (products.scores if issparse(X) else np.dot)(self._amounts(piece), self._slopes())
+                scores += empty_row
+                yield scores
             else:
                 yield self._score_rows(self._rows(piece), joint)
 
@@ -237,12 +227,17 @@ class BernoulliNB(CountsNB):
             raise EventError(f"X has {quoted(odd)}, but with binarize=None a value must be from 0 to 1")
 
     def _amounts(self, X: Matrix) -> Matrix:
-        return X if self.binarize is None else (_summed(X) > self.binarize).astype(np.float64)
+        if self.binarize is None:
+            return X
+        if not issparse(X):
+            return (self.binarize < X).astype(np.float64)
+        X = _summed(X)
+        return csr_array(((X.data > self.binarize).astype(np.float64), X.indices, X.indptr), X.shape)
 
 
 def _summed(X: Matrix) -> Matrix:
     """A sparse matrix may hold one cell in several entries, and SciPy would tidy the caller's own."""
-    if issparse(X) and not X.has_canonical_format:
+    if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()
     return X

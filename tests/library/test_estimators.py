@@ -76,7 +76,9 @@ def test_a_fit_equals_scikit_learns(name, options, form):
 
 
 @pytest.mark.parametrize("name", ["MultinomialNB", "ComplementNB", "BernoulliNB"])
-@pytest.mark.parametrize(("rows", "columns", "density"), [(60, 40_000, 0.002), (70_000, 30, 0.1)])
+@pytest.mark.parametrize(
+    ("rows", "columns", "density"), [(60, 40_000, 0.002), (70_000, 30, 0.1), (40, 60_000, 0.1)]
+)
 def test_wide_and_tall_weighted_input_equals_scikit_learns(name, rows, columns, density):
     random = np.random.default_rng(1)
     X = sparse.random_array((rows, columns), density=density, rng=random, format="csr")
@@ -87,6 +89,23 @@ def test_wide_and_tall_weighted_input_equals_scikit_learns(name, rows, columns, 
         ours = getattr(estimators, name)(**options).fit(form, y, weights)
         assert_alike(ours, theirs, form)
         assert_alike(ours, theirs, form[:1], attributes=[])
+
+
+def test_a_large_batch_of_categories_is_scored_as_its_rows_are_one_by_one():
+    X, y = counts(2000)
+    ours = CategoricalNB().fit(X, y)
+    assert_alike(ours, naive_bayes.CategoricalNB().fit(X, y), X)
+    X = X + 0.5
+    X[::3, 2], X[::5, 7] = 1e30, ours.n_categories_[7]
+    singly = np.vstack([ours.predict_joint_log_proba(X[row : row + 1]) for row in range(30)])
+    assert_allclose(ours.predict_joint_log_proba(X)[:30], singly)
+
+
+@pytest.mark.parametrize("column", [-1, 3])
+def test_a_sparse_matrix_with_an_index_outside_its_shape_is_refused(column):
+    X = sparse.csr_array(([1.0, 1.0], [0, column], [0, 1, 2]), (2, 3))
+    with pytest.raises(ValueError, match="outside its shape"):
+        MultinomialNB().fit(X, [0, 1])
 
 
 @pytest.mark.parametrize("name", NAMES)
