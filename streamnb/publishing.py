@@ -1,7 +1,7 @@
 """Putting events on a topic, and reading a topic back."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -10,7 +10,7 @@ import msgspec
 from .backend import Backend
 from .broker.protocol import Batch, Headers, Offsets, OutOfRangeError, Producer, Reassigned
 from .features.values import Refused, plain
-from .gaps import bridged
+from .gaps import bridged, reached
 from .store.protocol import sequence
 
 
@@ -29,7 +29,7 @@ UNWRITABLE = (ValueError, TypeError, OverflowError, RecursionError)
 """What those raise for a value that they cannot hold."""
 
 # Well under the 1 MB that brokers take by default.
-_LIST_BYTES = 500_000
+LIST_BYTES = 500_000
 
 
 def send(
@@ -39,6 +39,7 @@ def send(
     encode: Encode,
     per_message: int,
     headers: Headers | Callable[[range], Headers] = (),
+    partition: int | None = None,
 ) -> Refused:
     """Publish events, singly or in lists, and wait for the broker. Returns those that could not go.
 
@@ -56,13 +57,13 @@ def send(
             except UNWRITABLE as error:
                 unfit.append((span, f"the event cannot be encoded: {error}"))
                 continue
-            if len(span) > 1 and len(value) > _LIST_BYTES:
+            if len(span) > 1 and len(value) > LIST_BYTES:
                 unfit.append((span, ""))
             else:
                 ready.append(span)
                 values.append(value)
         own = list(map(headers, ready)) if callable(headers) else [headers] * len(values)
-        for index in producer.send(topic, values, None, own if headers else None):
+        for index in producer.send(topic, values, None, own if headers else None, partition):
             unfit.append((ready[index], f"the event has {len(values[index]):,} bytes, too many for {topic}"))
         refused |= {span.start: reason for span, reason in unfit if len(span) == 1}
         spans = [
@@ -76,11 +77,11 @@ def send(
 
 def read(
     backend: Backend, topic: str, starts: Offsets, ends: Offsets | None, wait_s: float = 0.2
-) -> Iterator[Batch]:
+) -> Generator[Batch, None, None]:
     """Batches from `starts` on, outside any group, until `ends` or for ever. An idle topic gives empty ones."""
     positions = dict(starts)
     with closing(backend.broker.consumer(topic, None)) as consumer:
-        while ends is None or any(positions.get(partition, 0) < end for partition, end in ends.items()):
+        while ends is None or not reached(positions, ends):
             try:
                 batch = consumer.poll(10_000, wait_s)
             except Reassigned as change:

@@ -1,6 +1,6 @@
 """Batches made of some of the messages that were read."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +38,14 @@ class Messages:
         return self.messages[index]
 
 
+def without(batch: Batch, indices: Collection[int]) -> Batch:
+    if not indices:
+        return batch
+    return Messages(
+        [batch.message(at) for at in range(len(batch.values)) if at not in indices], batch.next_offsets
+    )
+
+
 def without_skipped(batch: Batch, skips: Sequence[Skip]) -> Batch:
     """Less the stretches that a restore left out."""
     if not (skips and batch.values):
@@ -51,6 +59,4 @@ def without_skipped(batch: Batch, skips: Sequence[Skip]) -> Batch:
         else:
             within &= times_ms >= skip.since_ms
         skipped |= within
-    if not skipped.any():
-        return batch
-    return Messages(list(map(batch.message, np.flatnonzero(~skipped).tolist())), batch.next_offsets)
+    return without(batch, set(np.flatnonzero(skipped).tolist()))

@@ -2,16 +2,16 @@
 
 import secrets
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
 
-from streamnb.broker.protocol import Batch, Headers, Message, Offsets
+from streamnb.broker.protocol import Batch
 from streamnb.store.header import Header
 from streamnb.store.protocol import Cells, Store
 from streamnb.store.refusals import Origin, Refusals
+
+from .batches import Messages
 
 REPLAY = "__streamnb.replay"
 """On a copy: its Origin as JSON."""
@@ -34,18 +34,16 @@ class Copies:
         self._taken = []
         if not (copies := _origins(batch)):
             return batch
-        kept, offsets = np.ones(len(batch.values), bool), batch.offsets()
-        timestamps_ms, seen = batch.timestamps_ms().copy(), set()
-        for (at, origin), owed in zip(
-            copies.items(), self._refusals.owed(list(copies.values())), strict=True
-        ):
-            kept[at] = owed and origin.name not in seen
-            if kept[at]:
+        owed = dict(zip(copies, self._refusals.owed(list(copies.values())), strict=True))
+        kept, seen = [], set()
+        for at in range(len(batch.values)):
+            if not (origin := copies.get(at)):
+                kept.append(batch.message(at))
+            elif owed[at] and origin.name not in seen:
                 seen.add(origin.name)
-                self._taken.append((origin, int(offsets[at])))
-                timestamps_ms[at] = origin.timestamp_ms
-        indices = np.flatnonzero(kept).tolist()
-        return _Sifted(batch, indices, [batch.values[at] for at in indices], timestamps_ms[kept])
+                kept.append(replace(batch.message(at), timestamp_ms=origin.timestamp_ms))
+                self._taken.append((origin, kept[-1].offset))
+        return Messages(kept, batch.next_offsets)
 
     def cells(self, batch: Batch, any_refused: bool) -> Cells:
         """What has to be committed together with the batch that was sifted last. Mostly nothing."""
@@ -62,34 +60,3 @@ def _origins(batch: Batch) -> dict[int, Origin]:
                 if abs((origin := _ORIGIN.decode(value or b"")).timestamp_ms) < 2**63:
                     origins[at] = origin
     return origins
-
-
-@dataclass(frozen=True)
-class _Sifted:
-    whole: Batch
-    indices: list[int]
-    values: list[bytes | None]
-    original_timestamps_ms: NDArray[np.int64]
-
-    @property
-    def next_offsets(self) -> Offsets:
-        return self.whole.next_offsets
-
-    def partitions(self) -> NDArray[np.int64]:
-        return self.whole.partitions()[self.indices]
-
-    def offsets(self) -> NDArray[np.int64]:
-        return self.whole.offsets()[self.indices]
-
-    def timestamps_ms(self) -> NDArray[np.int64]:
-        return self.original_timestamps_ms
-
-    def keys(self) -> list[bytes | None]:
-        return list(map(self.whole.keys().__getitem__, self.indices))
-
-    def headers(self) -> list[Headers | None]:
-        return list(map(self.whole.headers().__getitem__, self.indices))
-
-    def message(self, index: int) -> Message:
-        message = self.whole.message(self.indices[index])
-        return replace(message, timestamp_ms=int(self.original_timestamps_ms[index]))

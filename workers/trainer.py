@@ -9,14 +9,16 @@ from streamnb.backend import Backend
 from streamnb.bayes import wire
 from streamnb.broker.protocol import Batch, Offsets, OutOfRangeError, Reassigned
 from streamnb.features.encoder import Encoder
-from streamnb.features.messages import Decoded, Decoder
-from streamnb.files.tags import without_outdated
+from streamnb.features.messages import Decoder
+from streamnb.files.fences import Fences
+from streamnb.files.tags import outdated, tags_of
+from streamnb.gaps import reached
 from streamnb.store.header import Header
 from streamnb.store.protocol import Conflict
 from streamnb.store.records import Commit, raw
 from streamnb.store.registry import SharedRegistry
 
-from .batches import Messages, without_skipped
+from .batches import Messages, without, without_skipped
 from .copies import Copies
 from .dead_letters import DeadLetters
 from .late_labels import LateLabels, Outcome
@@ -102,9 +104,9 @@ class Trainer(Worker):
             self._commit(run, batch)
             self._pace(started_s)
         self._going_on()
-        if self._drain and _reached(run.next_offsets, {p: self._ends.get(p, 0) for p in run.next_offsets}):
+        if self._drain and reached(run.next_offsets, {p: self._ends.get(p, 0) for p in run.next_offsets}):
             header = self._journal.header()
-            if header and _reached(header.offsets, self._ends) and not (run.late and run.late.holding):
+            if header and reached(header.offsets, self._ends) and not (run.late and run.late.holding):
                 self.stop.set()
         return run
 
@@ -121,8 +123,10 @@ class Trainer(Worker):
     def _commit(self, run: _Run, batch: Batch) -> None:
         """Make a batch durable. Safe to repeat after a crash."""
         started_s = time.monotonic()
+        tags, fences = tags_of(batch), Fences(self._journal.store, run.header)
+        batch = without(batch, fences.late(batch, tags) | outdated(tags, self.config.model))
         batch = without_skipped(run.copies.sift(batch), run.header.skips)
-        decoded = self._decode(batch)
+        decoded = self._decoded(self._decoder, batch)
         arrivals_s = batch.timestamps_ms()[decoded.messages] / 1000 if self.config.model.half_life else None
         labeled = self._encoder.labeled(decoded.events, run.registry, arrivals_s)
         deltas = [raw(self._encoder.fold(labeled, decoded.events))] if len(labeled.targets.rows) else []
@@ -148,25 +152,14 @@ class Trainer(Worker):
             run.registry.sizes,
             wire.encode(commit),
             self.config.merger.max_log_bytes,
-            also={**late.change.put, **run.copies.cells(batch, bool(refusals))},
-            provided=late.change.expect,
+            also={**late.change.put, **fences.put, **run.copies.cells(batch, bool(refusals))},
+            provided={**late.change.expect, **fences.expect},
         )
         run.next_offsets = dict(batch.next_offsets)
         self._tell_kafka(run)
         self.vitals.learned(labeled.rows, accepted + late.accepted, refusals, time.monotonic() - started_s)
 
-    def _decode(self, batch: Batch) -> Decoded:
-        decoded = self._decoded(self._decoder, batch)
-        # `learn` sends only lists, so other batches need no look at their headers.
-        if (decoded.places >= 0).any() and (values := without_outdated(batch, self.config.model)):
-            return self._decoder.decode(values, batch.headers)
-        return decoded
-
     def _tell_kafka(self, run: _Run) -> None:
         """The store decides where to resume. This is for lag tools, and notes where to begin if it is lost."""
         origins = {partition: str(run.header.origins.get(partition, 0)) for partition in run.next_offsets}
         self._consumer.commit(run.next_offsets, origins)
-
-
-def _reached(next_offsets: Offsets, ends: Offsets) -> bool:
-    return all(next_offsets.get(partition, 0) >= end for partition, end in ends.items())

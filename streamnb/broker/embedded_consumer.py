@@ -79,14 +79,18 @@ class EmbeddedBatch:
         return keys
 
     def headers(self) -> list[Headers | None]:
-        headers: list[Headers | None] = []
-        for run in self.runs:
-            headers += run.column(_HEADERS, run.packed_headers)
-        return headers
+        return self._headers
 
     def message(self, index: int) -> Message:
         partition, offset, timestamp_ms, key, headers = (column[index] for column in self._columns)
         return Message(int(partition), int(offset), int(timestamp_ms), key, self.values[index], headers or [])
+
+    @cached_property
+    def _headers(self) -> list[Headers | None]:
+        headers: list[Headers | None] = []
+        for run in self.runs:
+            headers += run.column(_HEADERS, run.packed_headers)
+        return headers
 
     @cached_property
     def _columns(self) -> tuple[Any, ...]:

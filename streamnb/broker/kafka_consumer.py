@@ -63,13 +63,17 @@ class KafkaBatch:
         return list(map(self.columns.key, self.records))
 
     def headers(self) -> list[Headers | None]:
-        return self.columns.all_headers(self.records)
+        return self._headers
 
     def message(self, index: int) -> Message:
         record, read = self.records[index], self.columns
         time_ms = max(read.timestamp_ms(record), 0) or self._read_ms
         place = read.partition(record), read.offset(record), time_ms
         return Message(*place, read.key(record), self.values[index], read.all_headers([record])[0] or [])
+
+    @cached_property
+    def _headers(self) -> list[Headers | None]:
+        return self.columns.all_headers(self.records)
 
     @cached_property
     def _read_ms(self) -> int:

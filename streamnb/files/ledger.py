@@ -21,7 +21,7 @@ TABLE = "files"
 """Outlives a reset, as the messages that it describes do."""
 _TURN = "turn"
 _BEAT_S = 1
-# Well past the longest that a send can take.
+# A holder that was only slow loses its turn, and its rows are fenced off.
 _SILENCE_S = 30
 
 
@@ -42,6 +42,10 @@ class Record(Struct):
     opening: list[int]
     """Checksums of the first rows, by which another version of the file is recognised."""
     sent: list[Span] = field(default_factory=list)
+    attempt: str = ""
+    """The latest."""
+    fenced: list[str] = field(default_factory=list)
+    """The interrupted attempts whose rows are in `sent`."""
     unclear: Offsets | None = None
     """Set during an attempt: past these offsets there may be rows that `sent` lacks."""
     whole: bytes | None = None

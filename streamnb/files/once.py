@@ -1,14 +1,16 @@
-"""Sending a file's rows to the labeled topic so that each arrives once, however often it is tried.
+"""Sending a file's rows to the labeled topic so that each counts once, however often it is tried.
 
 An attempt is written down before its first send, each message says which rows it holds, and no send is ever
-repeated blindly: the next attempt reads the topic to see what arrived.
+repeated blindly: the next attempt fences it off, and reads the topic to see what arrived before the fences.
 """
 
 import os
+import random
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
+from itertools import cycle
 from typing import Literal
 
 import msgspec
@@ -16,20 +18,18 @@ import numpy as np
 
 from .. import publishing
 from ..backend import Backend
-from ..broker.protocol import Headers, Offsets
+from ..broker.protocol import Headers
 from ..errors import ConfigError, GapError
 from ..features.values import Refused
-from ..gaps import gaps
 from ..store.header import Header
 from . import ledger, versions
+from .arrivals import Arrivals
 from .chunk import Chunk
 from .ledger import Record, Turn
 from .reader import read
-from .tags import NO_EVENTS, Span, Tag, columns_read, tags_of
+from .tags import Span, Tag, columns_read
 
 EVENTS_PER_MESSAGE = 2000
-# For a broker to handle the requests of a producer that has died or given up.
-_SETTLE_S = 2
 
 Mode = Literal["once", "again", "only-new"]
 
@@ -42,6 +42,7 @@ class Delivery:
         self._path, self._say = path, say
         self._topic = backend.config.topics.labeled
         self._options = msgspec.json.encode(backend.config.files)
+        self._arrivals = Arrivals(backend, header, turn, say)
         self._places = versions.Places()
         self._refusals = False
         self.skipped = 0
@@ -56,7 +57,7 @@ class Delivery:
         digests = versions.digests(self._path, (record.size for record in known))
         size = max(digests)
         same = next((record for record in known if record.digest == digests[size]), None)
-        ends = self._backend.topic(self._topic).end_offsets
+        ends = self._arrivals.ends()
         if same and not (mode == "again" and same.finished):
             self.record = self._verified(same, mode)
             # Whatever this version lacks, a later one may have sent.
@@ -82,7 +83,9 @@ class Delivery:
             if mode != "again":
                 self._inherit(known, digests, first, mode)
         self._covered = versions.Covered(self.record.sent)
-        self.record.unclear = ends
+        self.record.attempt, self.record.unclear = secrets.token_hex(8), ends
+        # A partition that is added later might come after the fences too.
+        self._partitions = cycle(random.sample(list(ends), len(ends)))
         self._turn.save(self.record)
         return True
 
@@ -96,11 +99,12 @@ class Delivery:
         rows = np.flatnonzero(wanted)
         if not record.sent and len(rows):
             record.opening = versions.checksums([chunk.events[row] for row in rows[: versions.OPENING_ROWS]])
-        places, stretches = places[rows], (versions.breaks(chunk, places) + np.cumsum(~wanted))[rows]
+        stretches = versions.stretches(chunk, places, wanted)
 
         def headers(part: range) -> Headers:
-            spans = versions.spans(places[part.start : part.stop], stretches[part.start : part.stop])
-            tag = Tag(self._config.model.name, record.runs[-1], record.columns, spans)
+            own = rows[part.start : part.stop]
+            spans = versions.spans(places[own], stretches[own])
+            tag = Tag(self._config.model.name, record.runs[-1], record.attempt, record.columns, spans)
             return [*tag.headers(), *self._config.messages.own_headers]
 
         events = chunk.events if wanted.all() else [chunk.events[row] for row in rows.tolist()]
@@ -112,10 +116,10 @@ class Delivery:
             publishing.ENCODERS["msgpack"],
             EVENTS_PER_MESSAGE,
             headers,
+            next(self._partitions),
         )
-        went = np.ones(len(rows), bool)
-        went[list(unfit)] = False
-        record.sent += versions.spans(places[went], (stretches + np.cumsum(~went))[went])
+        wanted[rows[list(unfit)]] = False
+        record.sent += versions.spans_of(chunk, places, wanted)
         refused |= {int(rows[at]): reason for at, reason in unfit.items()}
         self.skipped += int(earlier.sum())
         self._refusals |= bool(refused or chunk.refused)
@@ -131,24 +135,22 @@ class Delivery:
         header = self._header
         if record.era != header.era and self._begins_later(record):
             # The model was reset, and relearns only what the topic still had.
-            self._settle(record)
             record.era, record.starts, record.topic = header.era, header.origins, header.topic or ""
-            record.sent, record.whole = self._matched(self._held(record)), None
+            record.sent, record.whole = self._matched(self._arrivals.held(record)), None
         elif record.unclear is not None:
-            if self._has_lost(record, record.unclear) and mode != "again":
+            if self._arrivals.lost_since(record, record.unclear) and mode != "again":
                 raise GapError(
                     f"learning {record.path} was interrupted, and {self._topic} no longer shows how far it got. "
                     "Pass --again to go on, though some rows may then count twice."
                 )
-            self._settle(record)
-            for tag, _ in self._messages(record.runs[-1:], record.unclear):
-                record.sent += tag.spans
+            record.sent += self._arrivals.interrupted(record, record.unclear)
         if record.era != header.era and record.sent:
             self._say(
                 f"warning: the model has been restored or replaced since it learned {record.path}. "
                 "If that left the rows out, pass --again."
             )
-        record.unclear = None
+        if record.unclear is not None:
+            record.fenced, record.unclear = [*record.fenced, record.attempt], None
         return record
 
     def _inherit(self, known: list[Record], digests: dict[int, str], first: Chunk, mode: Mode) -> None:
@@ -186,7 +188,7 @@ class Delivery:
     def _shared(self, earlier: Record, alike: bool, mode: Mode) -> list[Span] | None:
         """The rows that an earlier version sent, or None if this is a different file."""
         is_suspect = earlier.path == self.record.path or mode == "only-new"
-        if self._has_lost(earlier, earlier.starts) and earlier.era == self._header.era:
+        if self._arrivals.lost_since(earlier, earlier.starts) and earlier.era == self._header.era:
             doubt = f"{self._path} may repeat rows of {described(earlier)}, which {self._topic} no longer has"
             if alike and is_suspect:
                 raise ConfigError(
@@ -194,8 +196,7 @@ class Delivery:
                 )
             self._say(f"warning: {doubt}. Any that it repeats will count twice.")
             return None
-        self._settle(earlier)
-        held = self._held(earlier)
+        held = self._arrivals.held(earlier)
         sent = self._matched(held)
         if not held.matched:
             return None
@@ -220,33 +221,6 @@ class Delivery:
             o > record.starts.get(p, 0) for p, o in origins.items()
         )
 
-    def _has_lost(self, record: Record, starts: Offsets) -> bool:
-        return record.topic != self._header.topic or bool(
-            gaps(self._topic, self._backend.topic(self._topic), starts)
-        )
-
-    def _settle(self, record: Record) -> None:
-        """Let an interrupted attempt's last send arrive. The embedded backend's was one transaction."""
-        if record.unclear is not None and not self._backend.is_embedded:
-            time.sleep(_SETTLE_S)
-            for partition in self._backend.topic(self._topic).end_offsets:
-                # Once this is acknowledged, all that came before it is replicated and so can be read.
-                self._backend.producer.send(
-                    self._topic, [NO_EVENTS], None, [self._config.messages.own_headers], partition
-                )
-                self._turn.renew()
-
-    def _messages(self, runs: list[str], starts: Offsets) -> Iterator[tuple[Tag, bytes]]:
-        ends = self._backend.topic(self._topic).end_offsets
-        for batch in publishing.read(self._backend, self._topic, starts, ends):
-            self._turn.renew()
-            yield from ((tag, batch.values[at] or NO_EVENTS) for at, tag in tags_of(batch) if tag.run in runs)
-
-    def _held(self, record: Record) -> versions.Held:
-        starts = record.starts if record.topic == self._header.topic else {}
-        starts = {p: max(origin, starts.get(p, 0)) for p, origin in self._header.origins.items()}
-        return versions.Held(value for _, value in self._messages(record.runs, starts))
-
     def _matched(self, held: versions.Held) -> list[Span]:
         sent: list[Span] = []
         numbering = versions.Places()
@@ -254,10 +228,7 @@ class Delivery:
         with closing(read(self._path, options, model, labeled=True, late_labels=late)) as chunks:
             for chunk in chunks if held.rows else ():
                 self._turn.renew()
-                places, found = numbering.of(chunk), held.match(chunk.events)
-                sent += versions.spans(
-                    places[found], (versions.breaks(chunk, places) + np.cumsum(~found))[found]
-                )
+                sent += versions.spans_of(chunk, numbering.of(chunk), held.match(chunk.events))
         return sent
 
 

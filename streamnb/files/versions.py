@@ -47,19 +47,23 @@ class Places:
         return places
 
 
-def breaks(chunk: Chunk, places: Ints) -> Ints:
-    """For each event, how many of the chunk's unreadable rows lie above it."""
-    return np.searchsorted([line << _ROW_BITS for line, _ in chunk.refused], places)
+def stretches(chunk: Chunk, places: Ints, chosen: Bools) -> Ints:
+    """A number for each event, which chosen ones share if no other row, even unreadable, lies between them."""
+    unreadable = np.searchsorted([line << _ROW_BITS for line, _ in chunk.refused], places)
+    return unreadable + np.cumsum(~chosen)
 
 
 def spans(places: Ints, stretches: Ints) -> list[Span]:
-    """Rows that have the same number in `stretches` have no other row between them."""
     if not len(places):
         return []
     cuts = np.flatnonzero(np.diff(stretches))
     return list(
         zip(places[np.append(0, cuts + 1)].tolist(), places[np.append(cuts, -1)].tolist(), strict=True)
     )
+
+
+def spans_of(chunk: Chunk, places: Ints, chosen: Bools) -> list[Span]:
+    return spans(places[chosen], stretches(chunk, places, chosen)[chosen])
 
 
 class Covered:

@@ -40,10 +40,10 @@ from streamnb.files import once
 from streamnb_workers.cli import main
 once.EVENTS_PER_MESSAGE, number = 100, int(sys.argv.pop())
 def interrupted(send):
-    def run(self, topic, values, keys, headers):
-        send(self, topic, values[:2], None, headers[:2])
+    def run(self, topic, values, keys, headers, partition):
+        send(self, topic, values[:2], None, headers[:2], partition)
         os.kill(os.getpid(), number)
-        return send(self, topic, values[2:], None, headers[2:])
+        return send(self, topic, values[2:], None, headers[2:], partition)
     return run
 for kind in EmbeddedProducer, KafkaProducer:
     kind.send = interrupted(kind.send)
@@ -75,8 +75,6 @@ class Learner(Deployment):
 @pytest.fixture(autouse=True)
 def small_messages(monkeypatch):
     monkeypatch.setattr(once, "EVENTS_PER_MESSAGE", 100)
-    for module in "inputs", "learn":
-        monkeypatch.setattr(f"workers.cli.{module}.collect_seldom", lambda: None)
 
 
 @pytest.fixture
@@ -133,9 +131,7 @@ def test_an_unclear_send_is_looked_up_and_not_repeated(here, monkeypatch):
     send = kind.send
 
     def every_third_arrives(self, topic, values, keys=None, headers=None, partition=None):
-        if partition is not None:
-            return send(self, topic, values, partition=partition)
-        send(self, topic, values[1::3], None, headers[1::3])
+        send(self, topic, values[1::3], None, headers[1::3], partition)
         raise UnavailableError("the broker is away")
 
     for again, times in (False, 1), (True, 2):

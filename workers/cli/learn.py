@@ -15,7 +15,7 @@ import typer
 from streamnb.errors import ConfigError, StreamnbError, UnavailableError
 
 from .app import FILE_FLAGS, Files, Invocation, command
-from .inputs import Inputs, collect_seldom
+from .inputs import Inputs
 from .terminal import progress, say
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def learn(
     """Send labeled rows, and return once the model has them. Safe to repeat after an interruption."""
     from streamnb.backend import Backend
     from streamnb.files import labels, ledger
-    from streamnb.files.chunk import counted
+    from streamnb.files.phrases import counted
 
     from ..forked import ForkedWorkers
     from ..local import LocalWorkers
@@ -59,7 +59,6 @@ def learn(
     inputs.require(files)
     roles: list[type[Worker]] = [] if config.kafka.servers else [Trainer, Merger]
     large = sum(map(os.path.getsize, filter(os.path.isfile, files))) > _FORK_BYTES
-    collect_seldom()
     with ExitStack() as running:
         child = None
         if roles and large and sys.platform == "linux":
