@@ -10,6 +10,7 @@ from streamnb.gaps import REMEDY, bridged, gaps
 from streamnb.store.header import Header
 from streamnb.store.records import Commit
 from streamnb.store.refusals import Refusals
+from streamnb.trainer_group import TrainerGroup
 
 
 class Positions:
@@ -57,13 +58,12 @@ class Positions:
 
     def _origins(self, topic: Topic) -> Offsets:
         """Where an empty store begins. If the group has commits, the store was lost and is learned again."""
-        notes = self._backend.broker.commit_notes(self._config.groups.trainers, self._config.topics.labeled)
-        if not notes:
+        if not (origins := TrainerGroup(self._backend).origins()):
             return self._starts(topic)
         self._log.warning(
             "the store is empty but the group has commits, so learning starts again from its first offsets"
         )
-        return {p: int(note) if (note := notes.get(p, "")).isdecimal() else 0 for p in topic.end_offsets}
+        return {partition: origins.get(partition, 0) for partition in topic.end_offsets}
 
     def _starts(self, topic: Topic) -> Offsets:
         return topic.end_offsets if self._config.kafka.start == "latest" else topic.first_offsets

@@ -17,6 +17,7 @@ from streamnb.store.header import Header
 from streamnb.store.protocol import Conflict
 from streamnb.store.records import Commit, raw
 from streamnb.store.registry import SharedRegistry
+from streamnb.trainer_group import TrainerGroup
 
 from .batches import Messages, without, without_skipped
 from .copies import Copies
@@ -46,6 +47,8 @@ class Trainer(Worker):
     ) -> None:
         super().__init__(backend, stop, drain)
         topic = self.config.topics.labeled
+        self._group = TrainerGroup(backend)
+        self._owns_group = self._group.is_own()
         self._journal.open(self._fold_settings)
         self._ends = backend.topic(topic).end_offsets
         self._decoder = Decoder(feedback.decoding(self.config, labeled=True), labeled=True)
@@ -64,7 +67,7 @@ class Trainer(Worker):
         try:
             self._run = self._advance(run) if run else self._resume()
         except Reassigned as change:
-            self._partitions, self._undecoded = change.partitions, False
+            self._partitions, self._undecoded, self._owns_group = change.partitions, False, False
             self.log.info("%s", change)
         except (Conflict, OutOfRangeError):
             pass
@@ -76,6 +79,7 @@ class Trainer(Worker):
         # While the store is away or full, Kafka holds the backlog and polling keeps our place in the group.
         self._consumer.pause()
         self._consumer.poll(1, 0)
+        self._confirm_group()
         header = self._positions.settle()
         if self._drain:
             # After a gap has been accepted, the topic may never reach the ends that it had at the start.
@@ -112,6 +116,7 @@ class Trainer(Worker):
 
     def _review(self, run: _Run) -> None:
         """Notice a store that went back in time, or a topic made again, even when there is nothing to commit."""
+        self._confirm_group()
         header = self._positions.settle()
         self._review_timer.restart()
         if (
@@ -119,6 +124,10 @@ class Trainer(Worker):
             or not run.next_offsets.items() <= header.offsets.items()
         ):
             raise Conflict
+
+    def _confirm_group(self) -> None:
+        """Another model's trainers may have started at the same time, before either had committed."""
+        self._owns_group = self._owns_group or self._group.is_own()
 
     def _commit(self, run: _Run, batch: Batch) -> None:
         """Make a batch durable. Safe to repeat after a crash."""
@@ -161,5 +170,5 @@ class Trainer(Worker):
 
     def _tell_kafka(self, run: _Run) -> None:
         """The store decides where to resume. This is for lag tools, and notes where to begin if it is lost."""
-        origins = {partition: str(run.header.origins.get(partition, 0)) for partition in run.next_offsets}
-        self._consumer.commit(run.next_offsets, origins)
+        origins = {partition: run.header.origins.get(partition, 0) for partition in run.next_offsets}
+        self._consumer.commit(run.next_offsets, self._group.notes(origins))
