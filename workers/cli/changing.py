@@ -1,0 +1,64 @@
+"""What the commands that change a model share: saying what they would do, and doing it once agreed."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from streamnb.errors import ConfigError, StreamnbError
+
+from .app import Invocation
+from .terminal import say
+
+if TYPE_CHECKING:
+    from streamnb.backend import Backend
+    from streamnb.rollback import Plan
+
+Yes = Annotated[bool, typer.Option("--yes", help="Do it. Without this, only say what would be discarded.")]
+
+
+@contextmanager
+def managing(call: Invocation) -> Iterator["Backend"]:
+    from streamnb.store.protocol import Conflict
+
+    with call.backend() as backend:
+        backend.journal.store.verify()
+        try:
+            yield backend
+        except Conflict:
+            raise StreamnbError(
+                "another command changed the model or the snapshot meanwhile. Try again."
+            ) from None
+
+
+def agree(notes: list[str], yes: bool) -> None:
+    say("this will:" if yes else "this would:")
+    for note in sorted(notes, key=lambda note: note.startswith("warning")):
+        say(note if note.startswith("warning") else f"  {note}")
+    if not yes:
+        raise ConfigError("nothing was changed. Add --yes to go ahead.")
+
+
+def carry_out(backend: "Backend", plan: "Plan", yes: bool) -> None:
+    from streamnb import rollback
+
+    agree(plan.notes, yes)
+    if before := rollback.carry_out(backend, plan):
+        say(f"to undo it: streamnb model restore {before.name} --forget-skips")
+    finish(backend)
+
+
+def finish(backend: "Backend") -> None:
+    """On the embedded backend no worker may be running, so their part is done here."""
+    from ..merger import Merger
+    from ..trainer import Trainer
+
+    if not backend.is_embedded:
+        say("done; trainers and the merger go on from here, and `streamnb status` shows their lag")
+        return
+    for kind in Trainer, Merger:
+        kind(backend, threading.Event(), drain=True).run()
+    summary = backend.journal.summary()
+    say(f"version {summary.version} has {summary.examples:,} examples in {len(summary.classes):,} classes")

@@ -1,0 +1,104 @@
+"""`streamnb model export` and `import`."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from streamnb.errors import ConfigError, StreamnbError
+
+from .app import Invocation, command, model_app
+from .changing import Yes, carry_out, finish, managing
+from .terminal import emit, say
+
+
+@command(group=model_app)
+def export(
+    call: Invocation,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="With --json, - is standard output.")] = "-",
+    as_json: Annotated[bool, typer.Option("--json", help="Write labels, pi and theta instead.")] = False,
+    max_values: Annotated[
+        int, typer.Option(min=1, metavar="N", help="With --json, the most numbers in one field's theta.")
+    ] = 2_000_000,
+    yes: Annotated[bool, typer.Option("--yes", help="Replace FILE even if it is no earlier export.")] = False,
+) -> None:
+    """Write the model that is served to a file."""
+    from pathlib import Path
+
+    import msgspec
+
+    from streamnb import export
+    from streamnb.parameters import parameters
+    from streamnb.replica import Replica
+
+    if file == "-" and not as_json:
+        raise ConfigError("name a FILE to write, or pass --json")
+    if file != "-":
+        _require_replaceable(file, as_json, yes)
+    with call.backend() as backend:
+        replica = Replica(backend.journal)
+        replica.catch_up()
+    with replica.reading() as version:
+        if not as_json:
+            export.write(version.model, file)
+        else:
+            facts = {"version": version.number, **parameters(version.model, max_values)}
+            for name, field in facts["fields"].items():
+                if field.get("omitted"):
+                    say(
+                        f"{name}: {field['omitted']:,} rarer features are left out. Raise --max-values for them."
+                    )
+            if file == "-":
+                emit([facts])
+            else:
+                try:
+                    Path(file).write_bytes(msgspec.json.encode(facts) + b"\n")
+                except OSError as error:
+                    raise StreamnbError(f"{file}: {error.strerror}") from None
+        pinned = f', the pinned "{version.pinned}"' if version.pinned else ""
+        say(f"exported version {version.number}{pinned}, with {version.model.state.examples:,} examples")
+
+
+@command(group=model_app, name="import")
+def import_model(
+    call: Invocation,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="An exported model.")],
+    merge: Annotated[bool, typer.Option("--merge", help="Add its counts to the model's.")] = False,
+    yes: Yes = False,
+) -> None:
+    """Replace the model with an exported one, or add that to it."""
+    import hashlib
+
+    from streamnb import export, rollback
+
+    model = export.read(file)
+    with managing(call) as backend:
+        if not merge:
+            plan = rollback.plan_import(backend, model, file)
+            carry_out(backend, plan, yes or plan.header.is_blank)
+            return
+        with open(file, "rb") as opened:
+            digest = hashlib.file_digest(opened, "sha256").hexdigest()
+        added = rollback.merge(backend, model, file, digest)
+        say(f"added {model.state.examples:,} examples" if added else f"{file} has been merged already")
+        finish(backend)
+
+
+def _require_replaceable(file: str, as_json: bool, yes: bool) -> None:
+    """`learn` and `predict` read the file that they are given, so a slip here is easy."""
+    import re
+    from pathlib import Path
+
+    path, own = Path(file), rb'\{"version":\d+,"labels":' if as_json else rb"streamnb model\n"
+    with suppress(OSError):
+        if not path.is_file():
+            # JSON is written in place, so it can also go to a pipe.
+            if path.is_dir() or (path.exists() and not as_json):
+                raise ConfigError(f"{path} is not a file. Name a FILE to write.")
+            return
+        with path.open("rb") as opened:
+            start = opened.read(64)
+        if start and not yes and not re.match(own, start):
+            raise ConfigError(
+                f"{file} is not an earlier export of this kind. Choose another name, or add --yes to replace it."
+            )
