@@ -24,6 +24,7 @@ from .store.protocol import Change
 
 # Earlier labels are kept so that a restored model knows which one it holds.
 _LABELS_KEPT = 32
+_UNRANKED = (0, 0, 0, 0)
 _TIME, _WEIGHT = "the event's time", "the weight"
 
 
@@ -62,7 +63,7 @@ def has_key(event: Any, path: str) -> bool:
     return isinstance(event, Mapping) and (path in event or has_key(event.get(root), rest))
 
 
-def id_key(value: Any) -> str | None:
+def _id_key(value: Any) -> str | None:
     """Ids compare as labels do, so 7 and "7" are one. Lists and maps are no ids."""
     if value is None or value == "":
         return None
@@ -72,20 +73,29 @@ def id_key(value: Any) -> str | None:
         return None
 
 
-def late_rows(model: ModelConfig, events: Events, ids: Sequence[Any]) -> dict[int, Late]:
+def id_keys(values: Sequence[Any]) -> list[str | None]:
+    if set(map(type, values)) == {str} and all(map(str.isascii, values)):
+        return [value or None for value in values]
+    return [_id_key(plain(value)) for value in values]
+
+
+def late_rows(model: ModelConfig, events: Events) -> dict[int, Late]:
     """Those of the events that have an id, a label or none, and no field. Their ranks are not yet set."""
-    columns = zip(*(events.values(source) for source in model.sources.values()), strict=True)
+    keys, labels = id_keys(events.values(model.id)), events.values(model.label)
     weights = events.values(model.weight) if model.weight else [None] * events.count
-    found = {}
-    for row, (own, label, weight, values) in enumerate(
-        zip(ids, events.values(model.label), weights, columns, strict=True)
-    ):
-        if all(value is None for value in values) and (key := id_key(own)) is not None:
-            name = id_key(label)
-            sound = label is None or (name is not None and name == name_of(label))
-            if sound and (weight is None or (isinstance(weight, int | float) and abs(weight) < 2**63)):
-                found[row] = Late(key, name, weight, (0, 0, 0, row))
-    return found
+    for source in model.sources.values():
+        keys = [
+            key if value is None else None for key, value in zip(keys, events.values(source), strict=True)
+        ]
+    return {
+        row: Late(key, name, weight, _UNRANKED)
+        for row, (key, label, name, weight) in enumerate(
+            zip(keys, labels, id_keys(labels), weights, strict=True)
+        )
+        if key is not None
+        and (label is None or (name is not None and (name is label or name == name_of(plain(label)))))
+        and (weight is None or (isinstance(weight, int | float) and abs(weight) < 2**63))
+    }
 
 
 def unknown_id(config: Config, late: Late) -> str:
@@ -103,8 +113,7 @@ def refusals(
     refused = encoder.labeled(events, registry).refused
     if config.feedback.window_s and refused:
         suspects = [row for row in refused if has_key(rows[row], config.model.label)]
-        chosen = events.take(suspects)
-        lates = late_rows(config.model, chosen, list(map(plain, chosen.values(config.model.id))))
+        lates = late_rows(config.model, events.take(suspects))
         for place in lates:
             del refused[suspects[place]]
         places, labels = list(lates), list(lates.values())
@@ -118,6 +127,10 @@ def refusals(
 class _Found:
     copies: dict[str, list[Copy]]
     accounts: dict[str, Account]
+    tried: list[int]
+    """The labels that were encoded to see whether they can be learned, as these `events`."""
+    events: Events
+    labeled: Labeled
 
 
 class Resolver:
@@ -136,9 +149,10 @@ class Resolver:
         accounts = {key: account for key, own in copies.items() if (account := _account(own, oldest_s))}
         unknown = [i for i, late in enumerate(lates) if late.id not in accounts]
         tried = [i for i, late in enumerate(lates) if late.id in accounts and late.label is not None]
-        rows = [self._row(accounts[lates[i].id].event, self._label, lates[i]) for i in tried]
-        refused = self._checker.labeled(Events.of(rows), registry).refused if rows else {}
-        return _Found(copies, accounts), unknown, {tried[row]: reason for row, reason in refused.items()}
+        events = Events.of([_row(accounts[lates[i].id].event, self._label, lates[i]) for i in tried])
+        labeled = self._checker.labeled(events, registry)
+        refused = {tried[row]: reason for row, reason in labeled.refused.items()}
+        return _Found(copies, accounts, tried, events, labeled), unknown, refused
 
     def resolve(
         self, lates: Sequence[Late], header: Header, turns: Mapping[int, int], registry: Registry
@@ -146,37 +160,46 @@ class Resolver:
         """`turns` numbers this commit in each partition. The outcome is the same in any order of arrival."""
         found, unknown, refused = self.check(lates, registry)
         while True:
-            latest: dict[str, int] = {}
-            for i, late in enumerate(lates):
-                sound = late.id in found.accounts and i not in refused
-                if sound and late.rank >= lates[latest.get(late.id, i)].rank:
-                    latest[late.id] = i
-            rows, owners, written = [], [], {}
-            for key, i in latest.items():
+            entries: list[tuple[int, str, Late | Given]] = []
+            written = {}
+            for key, i in _latest(lates, {*unknown, *refused}).items():
                 late, account = lates[i], found.accounts[key]
-                held = _held(account.given, header)
+                held = _held(account.given, header) if account.given else None
                 if held and held.rank >= late.rank:
                     continue
                 given = Given(late.rank, late.label, late.weight, header.generation, turns[late.rank[1]])
-                written[key] = _pack(Account(account.event, [*account.given, given][-_LABELS_KEPT:]))
-                if not held or (held.label, held.weight) != (late.label, late.weight):
-                    for role, one in (PREVIOUS_LABEL, held), (self._label, late):
-                        if one and one.label is not None:
-                            rows.append(self._row(account.event, role, one))
-                            owners.append(i)
-            events = Events.of(rows)
-            labeled = self.encoder.labeled(events, registry)
+                written[key] = _pack(Account(account.event, [*account.given[1 - _LABELS_KEPT :], given]))
+                if held and (held.label, held.weight) == (late.label, late.weight):
+                    continue
+                if held and held.label is not None:
+                    entries.append((i, PREVIOUS_LABEL, held))
+                if late.label is not None:
+                    entries.append((i, self._label, late))
+            owners = [i for i, _, _ in entries]
+            # Mostly each label is its id's first, and the rows to learn are those that were tried.
+            events, labeled = found.events, found.labeled
+            if refused or owners != found.tried:
+                rows = [_row(found.accounts[lates[i].id].event, role, one) for i, role, one in entries]
+                labeled = self.encoder.labeled(events := Events.of(rows), registry)
             if not labeled.refused:
-                return Resolution(
-                    events, labeled, self._ledger.settling(written, found.copies), unknown, refused
-                )
+                change = self._ledger.settling(written, found.copies)
+                return Resolution(events, labeled, change, unknown, refused)
             refused |= {owners[row]: reason for row, reason in labeled.refused.items()}
 
-    @staticmethod
-    def _row(event: Remembered, role: str, given: Late | Given) -> dict[str, Any]:
-        weight = event.weight if given.weight is None else given.weight
-        when = event.at_s if event.time is None else event.time
-        return {**event.values, role: given.label, _TIME: when, _WEIGHT: weight}
+
+def _latest(lates: Sequence[Late], unsound: set[int]) -> dict[str, int]:
+    """Each id's label of the highest rank, by its index."""
+    latest: dict[str, int] = {}
+    for i, late in enumerate(lates):
+        if i not in unsound and (late.id not in latest or late.rank >= lates[latest[late.id]].rank):
+            latest[late.id] = i
+    return latest
+
+
+def _row(event: Remembered, role: str, given: Late | Given) -> dict[str, Any]:
+    weight = event.weight if given.weight is None else given.weight
+    when = event.at_s if event.time is None else event.time
+    return {**event.values, role: given.label, _TIME: when, _WEIGHT: weight}
 
 
 _pack = msgspec.msgpack.Encoder().encode
@@ -188,8 +211,10 @@ def _account(copies: list[Copy], oldest_s: float) -> Account | None:
     if event.at_s < oldest_s:
         return None
     # Every write reaches all the copies that there were, so the oldest account is as new as any.
-    stored = next((copy.account for copy in copies if copy.account), None)
-    return wire.decode(stored, Account) if stored else Account(event, [])
+    for copy in copies:
+        if copy.account:
+            return wire.decode(copy.account, Account)
+    return Account(event, [])
 
 
 def _held(given: list[Given], header: Header) -> Given | None:

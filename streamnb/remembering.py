@@ -3,11 +3,11 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
+from typing import Any
 
 import msgspec
 
@@ -15,7 +15,8 @@ from .config.service import Config
 from .errors import UnavailableError
 from .features.events import Events
 from .features.values import plain
-from .feedback import id_key
+from .feedback import id_keys
+from .publishing import UNWRITABLE
 from .store.journal import Journal
 from .store.late_labels import Ledger, Remembered
 
@@ -109,18 +110,27 @@ class Memory:
     def _entries(
         self, events: Events, refused: Collection[int], arrivals_s: Sequence[float] | None
     ) -> dict[str, bytes]:
-        model, now_s, names = self._model, time.time(), list(self._model.sources.values())
-        times = events.values(model.time) if model.time and model.half_life else repeat(None)
+        model, keys = self._model, id_keys(events.values(self._model.id))
+        for row in refused:
+            keys[row] = None
+        names = list(model.sources.values())
+        columns = list(map(events.values, names))
+        fields = list(map(dict, map(zip, repeat(names), zip(*columns, strict=True))))
+        if any(None in column for column in columns):
+            fields = [{name: value for name, value in own.items() if value is not None} for own in fields]
+        times: Iterable[Any] = arrivals_s or repeat(None)
+        if model.time and model.half_life:
+            times = [
+                other if own is None else own
+                for own, other in zip(events.values(model.time), times, strict=False)
+            ]
         weights = events.values(model.weight) if model.weight else repeat(None)
-        fields = zip(*map(events.values, names), strict=True)
-        rows = zip(events.values(model.id), fields, times, weights, strict=False)
+        remembered = map(Remembered, repeat(time.time()), fields, times, weights)
         entries = {}
-        for row, (own, values, when, weight) in enumerate(rows):
-            if row in refused or (key := id_key(plain(own))) is None:
-                continue
-            if present := {name: v for name, v in zip(names, values, strict=True) if v is not None}:
-                when = arrivals_s[row] if when is None and arrivals_s else when
-                # What msgpack cannot hold is not remembered, and its label is dead-lettered.
-                with suppress(ValueError, TypeError, OverflowError, RecursionError):
-                    entries[key] = _pack(Remembered(now_s, present, when, weight))
+        for key, event in zip(keys, remembered, strict=True):
+            if key is not None and event.values:
+                try:
+                    entries[key] = _pack(event)
+                except UNWRITABLE:
+                    continue  # It is not remembered, and its label is dead-lettered.
         return entries

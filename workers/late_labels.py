@@ -138,7 +138,7 @@ class LateLabels:
             return value if isinstance(value, list) else [value]
 
         lates, arrived = [], {}
-        for at, late in feedback.late_rows(model, events, events.values(model.id)).items():
+        for at, late in feedback.late_rows(model, events).items():
             late.rank = ranks[at]
             # Only a null retracts. A label whose key was renamed upstream must not.
             if late.label is not None or feedback.has_key(parsed(messages[at])[late.rank[3]], model.label):
