@@ -1,6 +1,1 @@
 """Users' files to events."""
-
-from .chunk import Chunk
-from .reader import read
-
-__all__ = ["Chunk", "read"]

@@ -8,8 +8,9 @@ import msgspec
 
 from ..config.files import FileOptions
 from ..errors import ConfigError
+from ..features.values import quoted
 from . import json_events, numbers
-from .phrases import argument, quoted
+from .phrases import argument
 from .wanted import Kind
 
 Columns = dict[str, list[str]]

@@ -1,12 +1,10 @@
 """What every reader yields, and the limits that they share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Struct, field
-
-from .phrases import counted as counted
 
 CHUNK_ROWS = 10_000
 ROW_CHARACTERS = 8 << 20
@@ -54,3 +52,20 @@ def cell_of(value: Any) -> str:
     if isinstance(value, str):
         return value
     return "" if value is None else msgspec.json.encode(value).decode()
+
+
+def cells_of(values: Sequence[Any]) -> list[str]:
+    """`cell_of` for a whole column."""
+    kinds = set(map(type, values))
+    if kinds <= {str}:
+        return list(values)
+    if kinds == {type(None)}:
+        return [""] * len(values)
+    if kinds <= {int, float, bool}:
+        return msgspec.json.encode(list(values)).decode()[1:-1].split(",")
+    return list(map(cell_of, values))
+
+
+def rows_of(columns: Iterable[Sequence[Any]]) -> list[list[str]]:
+    """Columns of values as rows of cells."""
+    return list(map(list, zip(*map(cells_of, columns), strict=True)))

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from ..errors import StreamnbError
+from ..features.values import quoted
 from .chunk import CHUNK_ROWS, ROW_CHARACTERS, TOO_LONG, Chunk, Event
-from .phrases import quoted
 from .source import OVERLONG, Lines
 
 _decode_event = msgspec.json.Decoder(dict[str, Any]).decode

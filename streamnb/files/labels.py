@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 
 from ..config.model import Settings
 from ..features.events import Events
-from ..features.values import name_of
-from .phrases import counted, listed, quoted
+from ..features.values import name_of, quoted
+from .phrases import counted, listed
 
 _MOST_WARNINGS = 10
 

@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from ..config.files import FileOptions
 from ..errors import ConfigError
+from ..features.values import quoted
 from .chunk import ROW_CHARACTERS
-from .phrases import listed, quoted
+from .phrases import listed
 from .records import QUOTES, split
 from .source import OVERLONG
 from .wanted import Wanted, loose

@@ -2,16 +2,24 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Annotated
 
+import msgspec
+
+from ..features.values import quoted
 from .cells import label_of
 from .chunk import TOO_LONG, Chunk, Event
-from .phrases import quoted
 from .source import OVERLONG, Lines
 
 FEATURES = "features"
 
 _PAIRS = re.compile(r"(?:[0-9]{1,16}:[^\s:_]++\s*+)*+")
+_PLAIN = re.compile(r"[-+.0-9eE: ]+")
+_Index = Annotated[int, msgspec.Meta(ge=0, lt=10**16)]
+_decode_pairs = msgspec.json.Decoder(list[tuple[_Index, float]]).decode
+_Pairs = tuple[Sequence[int], Sequence[float]]
 
 
 def read_libsvm(
@@ -39,25 +47,35 @@ def _event(text: str, first_index: int, label_key: str, features_key: str) -> Ev
         text = text[len(label) :].lstrip()
     if text.startswith("qid:"):
         text = "".join(text.split(None, 1)[1:])
-    parts = text.replace(":", " ").split()
-    try:
-        if not _PAIRS.fullmatch(text):
-            raise ValueError
-        indices = [index - first_index for index in map(int, parts[::2])]
-        values = list(map(float, parts[1::2]))
-        if not all(map(math.isfinite, values)):
-            raise ValueError
-    except ValueError:
-        wrong = next((pair for pair in text.split() if not _is_pair(pair)), text)
-        raise ValueError(
-            f"{quoted(wrong)} is not an index and a finite number. Write pairs such as 12:0.5."
-        ) from None
-    if -1 in indices:
+    indices, values = _plain_pairs(text) or _any_pairs(text)
+    if first_index and 0 in indices:
         raise ValueError(
             "it has the index 0, but LIBSVM counts from 1. If this file counts from 0, pass --first-index 0."
         )
-    event[features_key] = {"indices": indices, "values": values}
+    event[features_key] = {"indices": [index - first_index for index in indices], "values": list(values)}
     return event
+
+
+def _plain_pairs(text: str) -> _Pairs | None:
+    """In one call, if single spaces part the pairs and their numbers are as JSON spells them."""
+    if not _PLAIN.fullmatch(text) or "-0:" in text:
+        return None
+    try:
+        indices, values = zip(
+            *_decode_pairs(f"[[{text.replace(' ', '],[').replace(':', ',')}]]"), strict=True
+        )
+    except msgspec.DecodeError:
+        return None
+    return indices, values
+
+
+def _any_pairs(text: str) -> _Pairs:
+    parts = text.replace(":", " ").split()
+    with suppress(ValueError):
+        if _PAIRS.fullmatch(text) and all(map(math.isfinite, values := list(map(float, parts[1::2])))):
+            return list(map(int, parts[::2])), values
+    wrong = next((pair for pair in text.split() if not _is_pair(pair)), text)
+    raise ValueError(f"{quoted(wrong)} is not an index and a finite number. Write pairs such as 12:0.5.")
 
 
 def _is_pair(pair: str) -> bool:

@@ -9,11 +9,9 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any, TextIO
 
-import msgspec
-
 from ..answers import Prediction
 from ..config.service import ScorerConfig
-from .chunk import Chunk, cell_of
+from .chunk import Chunk, cells_of
 from .wanted import loose
 
 _STARTS = "=+-@＝＋－＠"
@@ -53,7 +51,7 @@ class CsvWriter:
         columns = [
             [""] * len(cells) if at is None else flat[at :: len(header)] for at in self._places(header)
         ]
-        self._emit(list(zip(*columns, *map(_cells_of, added), strict=True)))
+        self._emit(list(zip(*columns, *(_guarded(cells_of(values)) for values in added), strict=True)))
 
     def _added_names(self) -> list[str]:
         taken = set(map(loose, self._header or ()))
@@ -109,12 +107,3 @@ class PredictionTable:
                 column += [f"refused, line {line}: {why}" if is_reason else None for line, why, _ in refused]
             cells, added = [cells[at] for at in order], [[column[at] for at in order] for column in added]
         self.writer.write(header, cells, added)
-
-
-def _cells_of(values: Sequence[Any]) -> list[str]:
-    kinds = set(map(type, values))
-    if kinds == {type(None)}:
-        return [""] * len(values)
-    if values and kinds <= {int, float}:
-        return msgspec.json.encode(list(values)).decode()[1:-1].split(",")
-    return _guarded(list(map(cell_of, values)))

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from ..config.files import FileOptions
 from ..errors import ConfigError, StreamnbError
 from .cells import Converter
-from .chunk import CHUNK_ROWS, Chunk, cell_of
+from .chunk import CHUNK_ROWS, Chunk, cells_of, rows_of
 from .source import Source
 from .table import events_of
 from .wanted import Wanted
@@ -69,7 +69,7 @@ def _chunks(
             kind = wanted.kinds.get(key)
             is_string = types.is_string(column.type) or types.is_large_string(column.type)
             if kind in ("number", "counts") and is_string:
-                written[key] = list(map(cell_of, values[key]))
+                written[key] = cells_of(values[key])
         converted, bad = converter.convert(written, lines.__getitem__)
         values |= zip(written, converted, strict=True)
         events = events_of(list(values), list(values.values())) if values else [{} for _ in lines]
@@ -77,9 +77,7 @@ def _chunks(
         warnings = []
         if keep_columns:
             chunk.header = header
-            chunk.cells = list(
-                map(list, zip(*(map(cell_of, _values(column)) for column in batch.columns), strict=True))
-            )
+            chunk.cells = rows_of(map(_values, batch.columns))
         chunk.refuse(bad)
         yield chunk
 

@@ -3,11 +3,7 @@
 import shlex
 from collections.abc import Iterable
 
-
-def quoted(text: str) -> str:
-    """Users' text as a message shows it: short, on one line and printable."""
-    short = text if len(text) <= 60 else text[:57] + "..."
-    return '"' + "".join(char if char.isprintable() else ascii(char)[1:-1] for char in short) + '"'
+from ..features.values import quoted
 
 
 def argument(text: str) -> str:

@@ -10,7 +10,7 @@ from ..config.files import FileOptions, Format
 from ..config.model import ModelConfig
 from ..errors import ConfigError
 from . import json_events, parquet
-from .chunk import Chunk, Event, cell_of
+from .chunk import Chunk, Event, rows_of
 from .libsvm import FEATURES, read_libsvm
 from .phrases import listed
 from .source import Source, line_blocks
@@ -143,7 +143,8 @@ def _finished(
         if header is not None:
             header |= _keys(chunk.events)
             chunk.header = list(header)
-            chunk.cells = [[cell_of(event.get(key)) for key in header] for event in chunk.events]
+            columns = [[event.get(key) for event in chunk.events] for key in header]
+            chunk.cells = rows_of(columns) if columns else [[] for _ in chunk.events]
         for key in filter(wanted.ignores, _keys(chunk.events) if ignoring else ()):
             for event in chunk.events:
                 event.pop(key, None)

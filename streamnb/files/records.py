@@ -10,8 +10,8 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import ConfigError
+from ..features.values import quoted
 from .chunk import CHUNK_ROWS, ROW_CHARACTERS, TOO_LONG, Refusals
-from .phrases import quoted
 from .source import OVERLONG, Lines
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ import msgspec
 
 from ..config.files import FileOptions
 from ..config.model import FAMILIES, Field, ModelConfig
-from .phrases import listed, quoted
+from ..features.values import quoted
+from .phrases import listed
 
 
 def render(

@@ -6,11 +6,12 @@ from itertools import chain, compress, repeat
 from typing import Any
 
 from ..config.files import FileOptions
+from ..features.values import quoted
 from .cells import Converter
 from .chunk import Chunk, Event, Refusals
 from .layout import NO_HEADER, SAMPLE_LINES, Layout, find_layout
 from .numbers import parse
-from .phrases import counted, quoted
+from .phrases import counted
 from .records import QUOTES, Even, Records, Rows, Splitter
 from .source import Lines
 from .wanted import Wanted, loose

@@ -8,7 +8,8 @@ from typing import Literal
 from ..config.files import FileOptions
 from ..config.model import ModelConfig
 from ..errors import ConfigError
-from .phrases import listed, quoted
+from ..features.values import quoted
+from .phrases import listed
 
 Kind = Literal["text", "counts", "number", "category", "label", "plain"]
 NAME_THEM = "Name the label and the fields under [model] in streamnb.toml, which `streamnb init` writes."

@@ -3,6 +3,7 @@ import decimal
 import gzip
 import json
 import os
+import random
 import sys
 import tracemalloc
 
@@ -14,7 +15,8 @@ from streamnb.config.files import FileOptions
 from streamnb.config.model import Field, ModelConfig
 from streamnb.config.section import build
 from streamnb.errors import ConfigError, StreamnbError
-from streamnb.files import read, source
+from streamnb.files import source
+from streamnb.files.reader import read
 
 from .reading import MIXED, TEXT, gather, write
 
@@ -159,6 +161,18 @@ def test_libsvm(load):
     ]
     assert got.bad_lines == [4, 5, 6]
     assert load("1 0:1\n", model, name="data.txt", first_index=0).events[0]["features"]["indices"] == [0]
+
+
+def test_libsvm_reads_alike_however_its_pairs_are_spaced(load):
+    model, chance = ModelConfig(fields={"features": Field("counts")}), random.Random(0)
+    pieces = ["1", "0", "23", ":", "-", "+", ".", "e", " ", "1:2 ", "5:0.5", "999"]
+    pairs = ["".join(chance.choices(pieces, k=chance.randint(1, 6))) for _ in range(5000)]
+    plain, spaced = (
+        load("".join(f"a 7:1{gap}{more} 8:1\n" for more in pairs), model, name="data.libsvm", first_index=0)
+        for gap in (" ", "\t")
+    )
+    assert (plain.events, plain.bad_lines) == (spaced.events, spaced.bad_lines)
+    assert len(plain.events) > 200 and len(plain.bad_lines) > 200
 
 
 def test_parquet_values_become_plain(load):

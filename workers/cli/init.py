@@ -54,7 +54,8 @@ def init(
 
 
 def _describe(found: "Inference", target: Path) -> None:
-    from streamnb.files.phrases import listed, quoted
+    from streamnb.features.values import quoted
+    from streamnb.files.phrases import listed
 
     model = found.model
     say(f"wrote {target}, from {found.rows:,} rows")

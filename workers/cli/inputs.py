@@ -1,6 +1,5 @@
 """Reading the files named on a command line, with progress and a report of the rows refused."""
 
-import gc
 from collections.abc import Generator, Iterable
 from typing import TYPE_CHECKING
 
@@ -10,15 +9,9 @@ from .terminal import progress, say
 
 if TYPE_CHECKING:
     from streamnb.config.service import Config
-    from streamnb.files import Chunk
+    from streamnb.files.chunk import Chunk
 
 _ROWS_REPORTED = 100
-
-
-def collect_seldom() -> None:
-    """Rows make no cycles, and looking for them every few hundred objects costs more than parsing does."""
-    gc.freeze()
-    gc.set_threshold(200_000)
 
 
 class Inputs:
@@ -45,7 +38,7 @@ class Inputs:
             say(f"warning: {warning}")
 
     def chunks(self, path: str) -> Generator["Chunk", None, None]:
-        from streamnb.files import read
+        from streamnb.files.reader import read
         from streamnb.files.source import name_of
 
         name, rows_before = name_of(path), self.accepted + self.refused

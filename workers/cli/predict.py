@@ -35,9 +35,10 @@ def predict(
     from streamnb.answers import answer
     from streamnb.features.encoder import Encoder
     from streamnb.features.events import Events
+    from streamnb.features.values import quoted
     from streamnb.files import labels
     from streamnb.files.output import PredictionTable
-    from streamnb.files.phrases import listed, quoted
+    from streamnb.files.phrases import listed
 
     if top not in (None, "all") and not str(top).isdecimal():
         raise ConfigError(
