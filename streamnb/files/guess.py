@@ -17,6 +17,14 @@ _CODE_WORD = re.compile(
     r"(zip|post(al)?|pin|area|bar)?codes?|(zip|plz)\d?|postal|postleitzahl|postn(r|ummer)|cep|sku|mcc|isbn|ean|upc"
 )
 _PHONE_WORD = re.compile(r"\w*phone\d?|tel|t[eé]l[eé]fon\w*|mobile?|cell|fax|handy|msisdn")
+_AMOUNT_WORD = re.compile(
+    r"(amount|amt|price|cost|fee|total|sum|balance|salary|wage|pay|payment|paid|income|revenue|sale|spend|budget"
+    r"|rent|loan|premium|limit|charge|fare|tax|quantity|qty|count|weight|mileage|distance|duration|population)s?"
+    r"|\w*(betrag|preis|gehalt|summe)|montant|prix|salaire|importe|precio|monto|salario|valor"
+)
+_UNITS = {"in", "cents", "usd", "eur", "gbp", "chf", "jpy", "inr", "net", "gross", "kg", "km", "ms"}
+# How prices and salaries end.
+_ROUND_ENDINGS = {0, 50, 90, 95, 99}
 _TIME_WORDS = {"time", "timestamp", "ts", "date", "at", "created", "updated", "modified"}
 _DATE_WORDS = {"date", "datum", "fecha", "dob", "birthdate", "birthday"}
 _TEXT_WORDS = {"text", "body", "message", "subject", "title", "description", "comment", "content", "review"}
@@ -138,7 +146,7 @@ def _numeric(name: str, amounts: list[float], rows: int) -> Field | str:
     if any(amount % 1 for amount in amounts):
         return Field("number")
     words, distinct = _words(name), len(set(amounts))
-    if named_id(name) or _named_code(name):
+    if named_id(name) or named_code(name):
         return _code(name, amounts)
     lowest, highest = min(amounts), max(amounts)
     # A spreadsheet counts days from 1900.
@@ -153,7 +161,7 @@ def _numeric(name: str, amounts: list[float], rows: int) -> Field | str:
         is_counter = distinct >= 10 and highest - lowest < 1.05 * rows
         if is_counter or words[-1] in _WEAK_ID_WORDS:
             return ID
-    digits = fixed_digits(amounts)
+    digits = fixed_digits(name, amounts)
     if (
         (words[-1] in _NUMBERING_WORDS and lowest >= 100)
         or (lowest >= 1e6 and _PHONE_WORD.fullmatch(words[-1]))
@@ -164,24 +172,30 @@ def _numeric(name: str, amounts: list[float], rows: int) -> Field | str:
     return Field("number")
 
 
-def fixed_digits(amounts: list[float]) -> int:
+def fixed_digits(name: str, amounts: list[float]) -> int:
     """The length of whole numbers that, as codes do, all have the same and are seldom round. Otherwise 0."""
     distinct = set(amounts)
-    if len(amounts) < 5 or min(distinct) < 0 or any(amount % 1 for amount in distinct):
+    if _named_amount(name) or len(amounts) < 5 or min(distinct) < 0 or any(amount % 1 for amount in distinct):
         return 0
     lengths = {len(f"{amount:.0f}") for amount in (min(distinct), max(distinct))}
-    is_round = sum(amount % 50 == 0 for amount in distinct) > len(distinct) / 2
+    is_round = sum(amount % 100 in _ROUND_ENDINGS for amount in distinct) > len(distinct) / 2
     return 0 if is_round or len(lengths) > 1 else lengths.pop()
 
 
-def _named_code(name: str) -> bool:
+def _named_amount(name: str) -> bool:
+    """As "order total" and "price (EUR)" are, but "cost centre" and "sales region" are not."""
+    words = [word for word in _words(name) if word not in _UNITS and not word.isdecimal()]
+    return bool(words and _AMOUNT_WORD.fullmatch(words[-1])) or words[:1] in (["amount"], ["total"])
+
+
+def named_code(name: str) -> bool:
     return any(map(_CODE_WORD.fullmatch, _words(name)))
 
 
 def _code(name: str, values: list[Any]) -> Field | str:
     """Digits that name something rather than measure it."""
     share = len(set(values)) / len(values)
-    if _named_code(name) and not named_id(name):
+    if named_code(name) and not named_id(name):
         return ID if share > 0.95 and len(values) >= 1000 else Field("category")
     return ID if share > 0.9 else Field("category")
 
@@ -198,7 +212,7 @@ def _wordy(name: str, cells: list[str]) -> Field | str:
     length = sum(len(cell[:500].split()) + len(_UNSPACED.findall(cell[:500])) / 2 for cell in head) / len(
         head
     )
-    if length <= 2 and _named_code(name) and words[-1] not in _TEXT_WORDS:
+    if length <= 2 and named_code(name) and words[-1] not in _TEXT_WORDS:
         return _code(name, cells)
     if (
         words[-1] in _TEXT_WORDS

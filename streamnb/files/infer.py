@@ -1,5 +1,6 @@
 """A model's configuration, inferred from a sample of a labeled file."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -11,12 +12,13 @@ from ..config.files import FileOptions
 from ..config.model import Field, ModelConfig
 from ..config.section import suggest
 from ..errors import ConfigError
+from ..features.values import quoted
 from .cells import Converter, label_of
-from .chunk import Event, cell_of
-from .guess import ID, fixed_digits, guess, named_id, names_rows
+from .chunk import Event, cell_of, cells_of
+from .guess import ID, fixed_digits, guess, named_code, named_id, names_rows
 from .labels import lookalikes
 from .layout import NO_HEADER
-from .phrases import argument, listed, quoted
+from .phrases import argument, listed
 from .sample import Sample, columns_of, draw
 from .source import name_of
 from .starter import render
@@ -29,6 +31,7 @@ Accuracy = Callable[[ModelConfig, list[Event]], float]
 # On fewer rows, or by a smaller gain, a choice would be chance.
 _FEWEST_TO_EVALUATE = 20
 _LEAST_GAIN = 0.005
+_FIVE_DIGITS = re.compile(r"[1-9][0-9]{4}")
 
 
 class Inference(Struct, frozen=True):
@@ -152,7 +155,7 @@ def _events(
     values, bad = [columns[key] for key in keys], dict[int, str]()
     if sample.delimiter:
         converter = Converter(file, wanted.kinds, options, sample.delimiter)
-        cells = {key: list(map(cell_of, columns[key])) for key in keys}
+        cells = {key: cells_of(columns[key]) for key in keys}
         values, bad = converter.convert(cells, sample.lines.__getitem__)
     refused = sorted(sample.refused + [(sample.lines[row], reason) for row, reason in bad.items()])
     events = [
@@ -181,10 +184,17 @@ def _doubts(label: str, classes: Counter[str], fields: dict[str, Field], events:
                     f"{quoted(key)} gives the label away. If new rows lack it, pass --ignore {argument(key)}."
                 )
     for key in (key for key, field in fields.items() if field.type == "number"):
-        if fixed_digits([event[key] for event in events if type(event[key]) in (int, float)]) >= 5:
+        if fixed_digits(key, [event[key] for event in events if type(event[key]) in (int, float)]) >= 5:
             warnings.append(
                 f"{quoted(key)} is taken for a number, though its values all have the same length. "
                 'If they are postcodes or other codes, change its type to "category".'
+            )
+    for key in (key for key, field in fields.items() if field.type == "category"):
+        values = {cell_of(event[key]) for event in events} - {""}
+        if values and all(map(_FIVE_DIGITS.fullmatch, values)) and not (named_code(key) or named_id(key)):
+            warnings.append(
+                f"{quoted(key)} is taken for a category, since its values repeat and have five digits, as "
+                'postcodes do. If they are amounts, change its type to "number".'
             )
     return warnings
 

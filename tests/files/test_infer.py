@@ -176,4 +176,12 @@ def test_digits_that_measure_nothing_are_not_numbers(inferred):
         ),
     }
     assert found.model.id == "Ticket"
-    assert [warning.split()[0] for warning in found.warnings] == ['"Place"']
+    assert [warning.split()[0] for warning in found.warnings] == ['"Place"', '"CP"']
+
+
+def test_repeated_five_digit_amounts_are_numbers(inferred):
+    odd, prices = [12347, 45678, 23411] * 20, [12999, 45995, 23490] * 20
+    amounts = dict.fromkeys(["Amount", "order_total", "Price (EUR)", "salary 2024", "Kaufpreis"], odd)
+    found = inferred(table({"label": "ab" * 30, **amounts, "Listed": prices, "Cost centre": odd}))
+    assert types(found) == dict.fromkeys([*amounts, "Listed"], "number") | {"Cost centre": "category"}
+    assert [warning.split(" is ")[0] for warning in found.warnings] == ['"Cost centre"']
