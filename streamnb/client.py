@@ -62,6 +62,7 @@ class Client:
         self.config = msgspec.structs.replace(loaded, home=os.path.abspath(loaded.home))
         self._names_fields = self.config.model.fields != ModelConfig().fields
         self._encoder = Encoder(self.config.settings)
+        self._last_options = "", self.config.scorer
         self._closed = False
         self._start()
 
@@ -121,7 +122,7 @@ class Client:
         options = self.config.scorer
         changes = {"top": top, "threshold": threshold, "explain": explain}
         if changes := {key: value for key, value in changes.items() if value is not None}:
-            options = build(ScorerConfig, msgspec.structs.asdict(options) | as_written(changes))
+            options = self._options_with(as_written(changes))
         given, replica = Given(events), self._following()
         if not replica.ready:
             raise NoModelError(
@@ -160,6 +161,14 @@ class Client:
 
     def __repr__(self) -> str:
         return f'<Client of model "{self.config.model.name}"{", closed" * self._closed}>'
+
+    def _options_with(self, changes: dict[str, Any]) -> ScorerConfig:
+        """Checking options costs more than a prediction does, and a caller mostly repeats them."""
+        written, options = self._last_options
+        if written != repr(changes):
+            options = build(ScorerConfig, msgspec.structs.asdict(self.config.scorer) | changes)
+            self._last_options = repr(changes), options
+        return options
 
     def _leave_parent(self) -> None:
         """A forked process has none of its parent's threads, so its replica would never move again."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from .bayes import tuning, wire
 from .bayes.arrays import Bools, Ints
+from .bayes.fold import fold
 from .bayes.model import Model
 from .bayes.rows import Rows, Targets
 from .config.model import ModelConfig, Settings
@@ -110,7 +111,12 @@ class Evaluation:
 
     def _fold(self, rows: Rows, targets: Targets) -> None:
         if len(targets.rows):
-            self.model.merge(self._encoder.fold(Labeled(rows, targets, {})))
+            # Here the sample serves only for tuning, and drawing it is half of what a small fold costs.
+            model = self.model.settings.model
+            delta = (
+                self._encoder.fold(Labeled(rows, targets, {})) if model.tunes else fold(model, rows, targets)
+            )
+            self.model.merge(delta)
             self.model.prune()
 
     def _outcomes(self, rows: Rows, labels: list[str]) -> Outcomes:

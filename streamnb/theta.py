@@ -10,6 +10,7 @@ from .bayes.model import Model
 from .bayes.rows import ALL_ONES
 from .bayes.terms import GaussianTerms
 from .features import columns
+from .features.numeric import bin_keys
 from .features.tokens import index_keys, name_keys, text_keys
 from .features.values import name_of
 
@@ -34,7 +35,7 @@ class Theta:
             keys = text_keys([feature], words or 1, False)[1][words - 1 : words]
         elif self._field.type == "number":
             dimension, value = feature if isinstance(feature, tuple) else (0, feature)
-            keys = columns.bin_keys(np.array([dimension], np.uint64), np.array([value], np.float64))
+            keys = bin_keys(np.array([dimension], np.uint64), np.array([value], np.float64))
         else:
             keys = (columns.category_keys if self._field.type == "category" else name_keys)(
                 [name_of(feature)]

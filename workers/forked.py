@@ -1,7 +1,6 @@
 """Workers in a child process, where they do not take turns with this one for the interpreter's lock."""
 
 import signal
-import time
 import traceback
 from collections.abc import Iterable
 from multiprocessing import Pipe, get_context
@@ -10,18 +9,11 @@ from typing import Self
 from streamnb.config.service import Config
 from streamnb.errors import ConfigError, StreamnbError
 
-from .local import LocalWorkers
+from .local import LocalWorkers, unhurried
 from .worker import Worker
 
 # Nobody waits for the versions on the way, and fewer, larger batches cost less.
 _SHORTEST_BATCH_S = 0.15
-
-
-def _unhurried(kind: type[Worker]) -> type[Worker]:
-    def pace(worker: Worker, started_s: float) -> None:
-        worker.stop.wait(max(started_s + _SHORTEST_BATCH_S - time.monotonic(), 0))
-
-    return type(kind.__name__, (kind,), {"_pace": pace})
 
 
 class ForkedWorkers:
@@ -46,7 +38,9 @@ class ForkedWorkers:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         self._parent_end.close()
         try:
-            with LocalWorkers(self._config, map(_unhurried, self._kinds)) as workers:
+            with LocalWorkers(
+                self._config, [unhurried(kind, _SHORTEST_BATCH_S) for kind in self._kinds]
+            ) as workers:
                 while not self._child_end.poll(0.1):
                     workers.check()
         except Exception as error:

@@ -1,6 +1,7 @@
 """Workers as threads of this process, for commands that do the whole job on the embedded backend."""
 
 import threading
+import time
 from collections.abc import Callable, Iterable
 from typing import Self
 
@@ -8,6 +9,15 @@ from streamnb.backend import Backend
 from streamnb.config.service import Config
 
 from .worker import Worker
+
+
+def unhurried(kind: type[Worker], shortest_batch_s: float) -> type[Worker]:
+    """The same role, gathering a trickle of messages for longer."""
+
+    def pace(worker: Worker, started_s: float) -> None:
+        worker.stop.wait(max(started_s + shortest_batch_s - time.monotonic(), 0))
+
+    return type(kind.__name__, (kind,), {"_pace": pace})
 
 
 class LocalWorkers:

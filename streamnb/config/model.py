@@ -107,6 +107,11 @@ class ModelConfig(Section, frozen=True):
         return {name: field.source or name for name, field in self.fields.items()}
 
     @property
+    def tunes(self) -> bool:
+        """Whether any weights are fitted to a sample of the rows."""
+        return self.calibrate or any(field.family == "auto" for field in self.fields.values())
+
+    @property
     def half_life_s(self) -> float | None:
         return None if self.half_life is None else seconds(self.half_life)
 

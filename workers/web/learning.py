@@ -19,6 +19,7 @@ from streamnb.features.messages import Decoded, Decoder, Refusal, is_json, list_
 from streamnb.features.registry import Registry
 from streamnb.features.values import Refused
 from streamnb.gaps import reached
+from streamnb.publishing import LIST_BYTES
 from streamnb.replica import Replica
 from streamnb.store.protocol import Conflict
 from streamnb.store.registry import SharedRegistry
@@ -27,8 +28,6 @@ from .batcher import Batcher
 from .exchange import Problem, flag, parameters, refused
 
 _BATCH_BYTES = 4 << 20
-# Well under the 1 MB that brokers take by default.
-_MESSAGE_BYTES = 500_000
 
 
 class Receipt(msgspec.Struct, omit_defaults=True):
@@ -181,14 +180,14 @@ class Learning:
 
 def _messages(body: bytes, events: int) -> Iterator[bytes]:
     """The body as it came, or a long list in several shorter ones."""
-    if len(body) <= _MESSAGE_BYTES or events == 1:
+    if len(body) <= LIST_BYTES or events == 1:
         yield body
         return
     encode = msgspec.json.encode if is_json(body) else msgspec.msgpack.encode
     items: list[msgspec.Raw] = []
     size = 0
     for item in list_items(body):
-        if items and size + len(item) > _MESSAGE_BYTES:
+        if items and size + len(item) > LIST_BYTES:
             yield encode(items)
             items, size = [], 0
         items.append(msgspec.Raw(item))

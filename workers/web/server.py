@@ -14,7 +14,7 @@ from streamnb.config.web import WebConfig
 from streamnb.errors import ConfigError
 from streamnb.replica import Replica
 
-from ..local import LocalWorkers
+from ..local import LocalWorkers, unhurried
 from ..merger import Merger
 from ..probes import Probes
 from ..scorer import Scorer
@@ -42,6 +42,8 @@ UVICORN_SETTINGS: dict[str, Any] = {
     "timeout_graceful_shutdown": 10,
 }
 _BEAT_S = 0.1
+# On the embedded backend each commit of the workers holds up /learn, with which they share one file and one core.
+_SHORTEST_BATCH_S = 0.03
 
 
 def serve(backend: Backend, stop: threading.Event, announce: Callable[[str], None]) -> None:
@@ -58,7 +60,8 @@ def serve(backend: Backend, stop: threading.Event, announce: Callable[[str], Non
         probes = stack.enter_context(Probes(config))
         vitals = stack.enter_context(Vitals(backend, "web"))
         probes.add(vitals)
-        kinds: list[type[Worker]] = [Trainer, Merger, _Scorer] if backend.is_embedded else []
+        roles: list[type[Worker]] = [unhurried(Trainer, _SHORTEST_BATCH_S), Merger, _Scorer]
+        kinds = roles if backend.is_embedded else []
         workers = stack.enter_context(LocalWorkers(config, kinds, lambda worker: probes.add(worker.vitals)))
         predicting = stack.enter_context(closing(Predicting(backend, replica, vitals)))
         learning = stack.enter_context(closing(Learning(backend, replica)))
