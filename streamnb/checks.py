@@ -13,6 +13,7 @@ from .errors import ConfigError, DeniedError, StreamnbError
 from .gaps import REMEDY, gaps
 from .store.header import Header
 from .store.redis import RedisStore
+from .trainer_group import TrainerGroup
 
 # Who does what to each topic. `send`, `replay` and `tail` need the opposite rights too.
 _NEEDED = {"labeled": "READ", "events": "READ", "predictions": "WRITE", "dead_letters": "WRITE"}
@@ -170,7 +171,7 @@ class Checks:
         offsets = self._backend.broker.committed(group, name)
         found = [*self._rights("group", group, "READ")]
         if key == "trainers":
-            offsets = self._resumed_from(group, name)
+            offsets = self._resumed_from()
             if self._header and self._header.topic not in (None, f"{name}/{topic.id}"):
                 found.append(
                     Finding(
@@ -183,14 +184,12 @@ class Checks:
         found += [Finding("failure", f"{gap}. {REMEDY}") for gap in gaps(name, topic, offsets).values()]
         yield from found or [Finding("ok", f"group {group} can go on in {name}")]
 
-    def _resumed_from(self, group: str, name: str) -> dict[int, int]:
+    def _resumed_from(self) -> dict[int, int]:
         """Where trainers would go on: the stored offsets or, for a lost store, where the group began."""
+        origins = TrainerGroup(self._backend).origins()
         if self._header and self._header.topic:
             return self._header.offsets
-        if not self._store_was_read:
-            return {}
-        notes = self._backend.broker.commit_notes(group, name)
-        return {partition: int(note) if note.isdecimal() else 0 for partition, note in notes.items()}
+        return origins if self._store_was_read else {}
 
     def _rights(self, kind: Literal["topic", "group"], name: str, needed: str) -> Iterator[Finding]:
         rights = self._backend.broker.rights(kind, name)

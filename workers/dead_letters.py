@@ -11,6 +11,7 @@ from streamnb.broker.protocol import Batch, Headers, Message, Offsets
 from streamnb.config.messages import PLAIN_HEADER
 from streamnb.errors import StreamnbError
 from streamnb.features.messages import Refusal, list_items
+from streamnb.files import tags
 
 from .copies import REPLAY
 from .reasons import Discreet
@@ -125,7 +126,9 @@ class DeadLetters:
     def _letters(self, batch: Batch, refusals: Sequence[Refusal], receipt: str) -> Iterator[_Letter]:
         for index, group in groupby(refusals, lambda refusal: refusal.message):
             message = batch.message(index)
-            own_headers = [h for h in message.headers or () if not h[0].startswith((PREFIX, REPLAY))]
+            own_headers = [
+                h for h in message.headers or () if not h[0].startswith((PREFIX, REPLAY, tags.HEADER))
+            ]
             envelope_bytes = len(message.key or b"") + sum(8 + len(n) + len(v or b"") for n, v in own_headers)
             items: list[bytes] = []
             for number, refusal in enumerate(group):

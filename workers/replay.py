@@ -17,7 +17,6 @@ from streamnb import publishing
 from streamnb.backend import Backend
 from streamnb.broker.protocol import Headers, Message
 from streamnb.errors import StreamnbError
-from streamnb.files import tags
 from streamnb.store.protocol import Cells, Change, Conflict, Store
 from streamnb.store.refusals import Origin, Refusals
 
@@ -83,7 +82,7 @@ class _Letter:
 
     @property
     def headers(self) -> Headers:
-        own = [header for header in self.message.headers if not header[0].startswith((PREFIX, tags.HEADER))]
+        own = [header for header in self.message.headers if not header[0].startswith(PREFIX)]
         return [*own, (REPLAY, msgspec.json.encode(self.origin))] if self.origin.run else own
 
 
