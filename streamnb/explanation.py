@@ -1,15 +1,17 @@
 """Why the winner beat the runner-up."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import pairwise, repeat
 
 import numpy as np
 from msgspec import Struct
 
-from .bayes.arrays import Floats, Ints
+from .bayes.arrays import Floats, Ints, starts_of
 from .bayes.model import Model
 from .bayes.rows import Column, Rows
 from .bayes.terms import SparseTerms
 from .features.events import Events
+from .features.lists import positions
 from .features.names import feature_names
 
 SHOWN = 20
@@ -45,42 +47,82 @@ def explain(model: Model, events: Events, rows: Rows, shown: int | None = SHOWN)
     winner, rival = terms.order[pairs].T
     prior = terms.pi[winner] - terms.pi[rival] + (terms.tilt[winner] - terms.tilt[rival]) * (result.known > 0)
 
-    sums: list[dict[tuple[str, str], float]] = [{} for _ in range(rows.count)]
-    for name, column in rows.columns.items():
-        for row, feature, weight in _contributions(model, name, events, column, pairs):
-            sums[row][name, feature] = sums[row].get((name, feature), 0.0) + weight
-    explanations = []
-    for row, (against, lead) in enumerate(zip(pairs[:, 1].tolist(), prior.tolist(), strict=True)):
-        ranked = sorted(sums[row].items(), key=lambda item: -abs(item[1]))
-        listed = [Contribution(field, feature, weight) for (field, feature), weight in ranked[:shown]]
-        if rest := ranked[len(listed) :]:
-            listed.append(Contribution(None, f"{len(rest)} more", sum(weight for _, weight in rest)))
-        explanations.append(Explanation(classes[against], lead + sum(sums[row].values()), lead, listed))
-    return explanations
+    parts = [
+        part for name, column in rows.columns.items() for part in _parts(model, name, events, column, pairs)
+    ]
+    owners = np.concatenate([part.owners for part in parts])
+    weights = np.concatenate([part.weights for part in parts])
+    counts = np.bincount(owners, minlength=rows.count)
+    ranked = np.lexsort((-np.abs(weights), owners))
+    is_shown = positions(counts)[1] < (len(owners) if shown is None else shown)
+    listed, rest = ranked[is_shown], ranked[~is_shown]
+
+    contributions = list(map(Contribution, *_names(parts, listed), weights[listed].tolist()))
+    more = np.bincount(owners[rest], minlength=rows.count)
+    spans = pairwise(starts_of(counts - more).tolist())
+    rivals = map(classes.__getitem__, pairs[:, 1].tolist())
+    margins = prior + np.bincount(owners, weights, rows.count)
+    lists = [contributions[first:stop] for first, stop in spans]
+    others = np.bincount(owners[rest], weights[rest], rows.count).tolist()
+    for own, count, weight in zip(lists, more.tolist(), others, strict=True):
+        if count:
+            own.append(Contribution(None, f"{count} more", weight))
+    return list(map(Explanation, rivals, margins.tolist(), prior.tolist(), lists))
 
 
-def _contributions(
-    model: Model, name: str, events: Events, column: Column, pairs: Ints
-) -> Iterator[tuple[int, str, float]]:
+class _Part(Struct, frozen=True):
+    """Contributions of one field. Entry i belongs to the row `owners[i]`."""
+
+    field: str
+    owners: Ints
+    weights: Floats
+    names: Callable[[Ints], list[str]]
+    """The features of some entries. Naming costs the most, so it waits until those to be shown are known."""
+
+
+def _names(parts: list[_Part], entries: Ints) -> tuple[list[str], list[str]]:
+    """The field and the feature of each of these entries of the parts laid end to end."""
+    fields, features = np.empty((2, len(entries)), object)
+    first = 0
+    for part in parts:
+        own = ((entries >= first) & (entries < first + len(part.owners))).nonzero()[0]
+        if len(own):
+            fields[own], features[own] = part.field, np.array(part.names(entries[own] - first), object)
+        first += len(part.owners)
+    return fields.tolist(), features.tolist()
+
+
+def _parts(model: Model, name: str, events: Events, column: Column, pairs: Ints) -> Iterator[_Part]:
     field, terms = model.settings.model.fields[name], model.terms.fields[name]
-    names = feature_names(field, events.values(field.source or name), column.keys, model.sizes.get(name, 0))
     owners, amounts = column.row_of_each(), model.likelihood(name).amounts(column)
     weights: Floats = np.empty(len(owners))
     step = _SCORES_AT_ONCE // len(model.view.labels) + 1
     for first in range(0, len(owners), step):
         span = slice(first, first + step)
         scores = model.feature_scores(name, column.keys[span], amounts[span], relative=True)
-        both = np.take_along_axis(scores, pairs[owners[span]], axis=1)
+        both = scores[np.arange(len(scores))[:, None], pairs[owners[span]]]
         weights[span] = both[:, 0] - both[:, 1]
-    counted = weights != 0
-    features = [names.get(key, "") for key in column.keys[counted].tolist()]
-    if field.family == "gaussian":
-        features = [
-            f"{place} {value:g}".strip()
-            for place, value in zip(features, amounts[counted].tolist(), strict=True)
-        ]
-    yield from zip(owners[counted].tolist(), features, weights[counted].tolist(), strict=True)
+    counted = weights.nonzero()[0]
+    weights = weights[counted]
+    if field.type == "text" and not field.binary:
+        # A word that a text has twice is one contribution.
+        pairings = column.keys[counted] + owners[counted].view(np.uint64)
+        _, firsts, same = np.unique(pairings, return_index=True, return_inverse=True)
+        weights = np.bincount(firsts[same], weights, len(counted)).astype(np.float64, copy=False)
+        firsts.sort()
+        counted, weights = counted[firsts], weights[firsts]
+
+    def names(entries: Ints) -> list[str]:
+        keys, size = column.keys[counted[entries]], model.sizes.get(name, 0)
+        values = [] if field.type == "number" else events.values(field.source or name)
+        features = list(map(feature_names(field, values, keys, size).get, keys.tolist(), repeat("")))
+        if field.family != "gaussian":
+            return features
+        numbers = amounts[counted[entries]].tolist()
+        return [f"{place} {value:g}".strip() for place, value in zip(features, numbers, strict=True)]
+
+    yield _Part(name, owners[counted], weights, names)
     if isinstance(terms, SparseTerms) and terms.bias.any():
-        bias = terms.bias[model.terms.order[pairs]] * model.terms.tuning.fields.get(name, 1.0)
-        for row in np.flatnonzero(column.present).tolist():
-            yield row, "(absent features)", float(bias[row, 0] - bias[row, 1])
+        had = column.present.nonzero()[0]
+        bias = terms.bias[model.terms.order[pairs[had]]] * model.terms.tuning.fields.get(name, 1.0)
+        yield _Part(name, had, bias[:, 0] - bias[:, 1], lambda entries: ["(absent features)"] * len(entries))

@@ -6,9 +6,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from .bayes.arrays import Floats
 from .errors import EventError
 from .features.events import Events
-from .features.values import quoted
+from .features.values import floats, quoted
 
 
 class Frame(Protocol):
@@ -30,7 +31,7 @@ class Columns:
         self._converted: dict[str, list[Any]] = {}
 
     def events(self) -> Events:
-        return Events(range(len(self._frame)), self._lookup)
+        return Events(range(len(self._frame)), self._lookup, self._numbers)
 
     def records(self) -> list[dict[str, Any]]:
         """The rows as dicts, without their missing values."""
@@ -44,14 +45,31 @@ class Columns:
         if key not in self.names:
             return [None] * len(rows)
         column = self._column(key)
-        return column if isinstance(rows, range) else [column[row] for row in rows]
+        return column if rows == range(len(column)) else [column[row] for row in rows]
+
+    def _numbers(self, paths: list[str]) -> Floats:
+        """A column that NumPy already holds as numbers is never turned into objects."""
+        table, others = (
+            np.empty((len(paths), len(self._frame))),
+            Events(range(len(self._frame)), self._lookup),
+        )
+        for row, path in zip(table, paths, strict=True):
+            series = self._series(path) if path in self.names and "." not in path else None
+            if series is not None and isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiu":
+                row[:] = series.to_numpy()
+            else:
+                row[:] = floats(others.values(path))
+        return table
 
     def _column(self, name: str) -> list[Any]:
         if name not in self._converted:
-            if self.names.count(name) > 1:
-                raise EventError(f"the DataFrame has two columns named {quoted(name)}. Rename or drop one.")
-            self._converted[name] = values_of(self._frame.iloc[:, self.names.index(name)])
+            self._converted[name] = values_of(self._series(name))
         return self._converted[name]
+
+    def _series(self, name: str) -> Any:
+        if self.names.count(name) > 1:
+            raise EventError(f"the DataFrame has two columns named {quoted(name)}. Rename or drop one.")
+        return self._frame.iloc[:, self.names.index(name)]
 
 
 def values_of(series: Any) -> list[Any]:

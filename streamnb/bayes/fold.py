@@ -5,8 +5,8 @@ import numpy as np
 from ..config.model import ModelConfig
 from .arrays import Classes, Floats, Ints, Keys, Records, grown, kernel
 from .delta import CellDelta, Delta, MomentDelta
-from .moments import fold_moments
-from .rows import Column, Rows, Targets
+from .moments import fold_moments, fold_table
+from .rows import Column, Rows, TabledRows, Targets
 from .sample import Sample
 
 _REMOVAL = 1 << 16
@@ -19,18 +19,28 @@ def fold(model: ModelConfig, rows: Rows, targets: Targets, sample: Sample | None
         latest_s = float(targets.times_s.max())
         weights = weights * np.exp2((targets.times_s - latest_s) / model.half_life_s)
     count = len(targets.labels)
-    sides = targets.classes + count * (targets.weights < 0)
-    magnitudes = np.abs(weights)
+    removals = targets.weights < 0
+    removed = int(np.count_nonzero(removals))
+    sides, magnitudes = (
+        (targets.classes + count * removals, np.abs(weights)) if removed else (targets.classes, weights)
+    )
     gross = _gross(sides, magnitudes, count)
+    tabled: dict[str, Floats] = {}
+    if isinstance(rows, TabledRows):
+        tabled = dict(
+            zip(rows.names, fold_table(rows.table, targets.rows, sides, magnitudes, count), strict=True)
+        )
     fields: dict[str, CellDelta | MomentDelta] = {}
     for name, column in rows.columns.items():
-        if model.fields[name].family == "gaussian":
+        if name in tabled and column.size == 1:
+            fields[name] = MomentDelta(tabled[name])
+        elif model.fields[name].family == "gaussian":
             fields[name] = MomentDelta(fold_moments(column, targets.rows, sides, magnitudes, count))
         else:
-            had = column.present[targets.rows]
-            had_gross = gross if had.all() else _gross(sides, magnitudes * had, count)
-            fields[name] = CellDelta(column.size, had_gross, *_fold_cells(column, targets, weights))
-    examples = int(np.sign(targets.weights).sum())
+            everywhere = np.count_nonzero(column.present) == rows.count
+            had = gross if everywhere else _gross(sides, magnitudes * column.present[targets.rows], count)
+            fields[name] = CellDelta(column.size, had, *_fold_cells(column, targets, weights))
+    examples = len(weights) - 2 * removed
     return Delta(targets.labels, gross, fields, examples, len(weights), 0, latest_s, latest_s, sample)
 
 

@@ -13,7 +13,7 @@ from .arrays import Bools, Classes, Floats, Ints, Keys, Records, inline, kernel
 from .delta import net
 from .rows import Column
 from .table import Cells, Table
-from .terms import GaussianTerms, SparseTerms, Terms
+from .terms import SparseTerms, Terms
 
 _MULTINOMIAL, _COMPLEMENT, _BERNOULLI = range(3)
 _FAMILY_CODES = {"complement": _COMPLEMENT, "bernoulli": _BERNOULLI}
@@ -115,32 +115,6 @@ class SparseLikelihood:
         return terms
 
 
-class GaussianLikelihood:
-    def __init__(self, name: str, terms: Terms) -> None:
-        own = terms.fields[name]
-        assert isinstance(own, GaussianTerms)
-        variance = np.where(own.variance > 0, own.variance, np.inf)
-        self._mean, self._precision, self._log_height = (
-            own.mean,
-            0.5 / variance,
-            -0.5 * np.log(2 * np.pi * variance),
-        )
-        self.weight = terms.tuning.fields.get(name, 1.0)
-        self._floor = CALIBRATED_FLOOR if name in terms.tuning.fields else -np.inf
-
-    def amounts(self, column: Column) -> Floats:
-        """A number counts by its value, so the field's weight stays in `add`."""
-        return column.amounts()
-
-    def add(
-        self, column: Column, scores: Floats, known: Ints, shared: Floats, as_given: bool = False
-    ) -> None:
-        _add_gaussian(
-            self._mean, self._precision, self._log_height, column.starts, column.keys, column.amounts(),
-            self.weight, self._floor, np.empty(scores.shape[1]), scores, known, shared,
-        )  # fmt: skip
-
-
 @kernel
 def _cell_term(family: int, own: float, total: float, rows: float, smoothing: float) -> float:
     """For a cell with the sum `own`, of a feature with the sum `total`, in a class of weight `rows`."""
@@ -238,25 +212,3 @@ def _add_pooled(
             if terms[i] != 0:
                 for c in range(scores.shape[1]):
                     scores[row, c] += terms[i] * pooled[keys[i] & group_mask, c]
-
-
-@kernel
-def _add_gaussian(
-    mean: Floats, precision: Floats, log_height: Floats, starts: Ints, dimensions: Keys, values: Floats,
-    weight: float, floor: float, logs: Floats, scores: Floats, known: Ints, shared: Floats,
-) -> None:  # fmt: skip
-    for row in range(len(starts) - 1):
-        for i in range(starts[row], starts[row + 1]):
-            d = dimensions[i]
-            if d >= np.uint64(len(mean)) or precision[d, 0] == 0:
-                continue
-            highest = -np.inf
-            for c in range(len(logs)):
-                logs[c] = log_height[d, c] - (values[i] - mean[d, c]) ** 2 * precision[d, c]
-                highest = max(highest, logs[c])
-            # A value far from every class gives huge, nearly equal terms that would round the rest away.
-            for c in range(len(logs)):
-                scores[row, c] += weight * max(logs[c] - highest, floor)
-            known[row] += 1
-            if len(shared):
-                shared[row] += weight * highest

@@ -10,8 +10,9 @@ from ..errors import NoModelError
 from .arrays import Floats, Ints, Keys, kernel
 from .budget import pruning
 from .delta import Delta
-from .likelihood import NOT_WANTED, GaussianLikelihood, SparseLikelihood
-from .rows import Column, Rows
+from .gaussian import GaussianLikelihood, TableLikelihood
+from .likelihood import NOT_WANTED, SparseLikelihood
+from .rows import Column, Rows, TabledRows
 from .state import State
 from .table import Table
 from .terms import GaussianTerms, Terms, check_terms, compute
@@ -43,6 +44,7 @@ class Model:
         self.tuning: Tuning | None = None
         self._terms: Terms | None = None
         self._likelihoods: dict[str, SparseLikelihood | GaussianLikelihood] = {}
+        self._tabled: dict[tuple[str, ...], TableLikelihood] = {}
 
     def configure(self, settings: Settings) -> None:
         """Read the same sums with other settings, which must fold the same way."""
@@ -70,12 +72,12 @@ class Model:
     @property
     def terms(self) -> Terms:
         if self._terms is None:
-            self._terms, self._likelihoods = compute(self.settings.model, self.view, self.tuning), {}
+            return self._hold(compute(self.settings.model, self.view, self.tuning))
         return self._terms
 
     def adopt(self, terms: Terms) -> None:
         """Take the terms that the merger computed from the same sums."""
-        self._terms, self._likelihoods = check_terms(terms, self.view), {}
+        self._hold(check_terms(terms, self.view))
         self.tuning = terms.tuning if terms.tuning.changes >= 0 else None
 
     def retune(self, tuning: Tuning) -> None:
@@ -155,19 +157,32 @@ class Model:
 
     def _scores(self, rows: Rows, known: Ints, shared: Floats) -> Iterator[tuple[slice, Floats]]:
         """Scores of shape (chunk, K), in the state's class order."""
-        pi = self.terms.pi + self.terms.tilt
-        if not len(self.terms.order):
+        terms = self.terms
+        pi = terms.pi + terms.tilt
+        if not len(terms.order):
             raise NoModelError("the model has learned nothing yet")
+        tabled = rows if isinstance(rows, TabledRows) else None
+        if tabled:
+            if tabled.names not in self._tabled:
+                self._tabled = {tabled.names: TableLikelihood(tabled.names, terms)}
+            rows = tabled.others()
         step = min(_CHUNK_ROWS, max(_CHUNK_SCORES // len(pi), 16))
         for first in range(0, rows.count, step):
             part, span = rows.part(first, first + step), slice(first, first + step)
             scores = np.empty((part.count, len(pi)))
             scores[:] = pi
+            sums = scores, known[span], shared[span]
+            if tabled:
+                self._tabled[tabled.names].add(tabled.table, first, *sums)
             for name, column in part.columns.items():
-                self.likelihood(name).add(column, scores, known[span], shared[span])
-            if not known[span].all():
-                scores[known[span] == 0] -= self.terms.tilt
+                self.likelihood(name).add(column, *sums)
+            if np.count_nonzero(known[span]) < part.count:
+                scores[known[span] == 0] -= terms.tilt
             yield span, scores
+
+    def _hold(self, terms: Terms) -> Terms:
+        self._terms, self._likelihoods, self._tabled = terms, {}, {}
+        return terms
 
     def _gathered(self, rows: Rows, shared: Floats) -> Floats:
         gathered = np.empty((rows.count, len(self.terms.order)))

@@ -48,6 +48,13 @@ def fold_moments(column: Column, rows: Ints, sides: Ints, weights: Floats, class
     return moments.reshape(2, classes, column.size, 3)
 
 
+def fold_table(table: Floats, rows: Ints, sides: Ints, weights: Floats, classes: int) -> Floats:
+    """`fold_moments` for each field of a `TabledRows`' table, along a new first axis."""
+    moments = np.zeros((len(table), 2 * classes, 3))
+    _fold_table(moments, table, rows, sides, weights)
+    return moments.reshape(len(table), 2, classes, 1, 3)
+
+
 @inline
 def _combine(
     weight: float, mean: float, m2: float, more: float, its_mean: float, its_m2: float
@@ -71,6 +78,18 @@ def _fold(
                 moments[side, d, 0], moments[side, d, 1], moments[side, d, 2] = _combine(
                     moments[side, d, 0], moments[side, d, 1], moments[side, d, 2], weight, values[i], 0.0
                 )
+
+
+@kernel
+def _fold_table(moments: Floats, table: Floats, rows: Ints, sides: Ints, weights: Floats) -> None:
+    for target in range(len(rows)):
+        row, side, weight = np.uint64(rows[target]), np.uint64(sides[target]), weights[target]
+        if weight > 0:
+            for f in range(np.uint64(len(table))):
+                if not np.isnan(table[f, row]):
+                    moments[f, side, 0], moments[f, side, 1], moments[f, side, 2] = _combine(
+                        moments[f, side, 0], moments[f, side, 1], moments[f, side, 2], weight, table[f, row], 0.0
+                    )  # fmt: skip
 
 
 @kernel

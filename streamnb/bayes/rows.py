@@ -1,8 +1,9 @@
 """Events as arrays: what folding and scoring take in."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
-from operator import or_
+from operator import add, or_
 
 import numpy as np
 from msgspec import Struct
@@ -29,12 +30,6 @@ class Column(Struct, frozen=True):
     size: int = 0
     """The field's size, or 0 if it has none."""
 
-    def take(self, rows: Ints) -> "Column":
-        lengths = self.starts[rows + 1] - self.starts[rows]
-        picked = runs(self.starts[rows], lengths)
-        values = self.values[picked] if len(self.values) else ALL_ONES
-        return Column(self.present[rows], starts_of(lengths), self.keys[picked], values, self.size)
-
     def part(self, first: int, stop: int) -> "Column":
         """Consecutive rows, without copying their features."""
         starts = self.starts[first : stop + 1]
@@ -47,14 +42,15 @@ class Column(Struct, frozen=True):
         return self.values if len(self.values) else np.ones(len(self.keys))
 
     def row_of_each(self) -> Ints:
-        return np.repeat(np.arange(len(self.present)), np.diff(self.starts))
+        return np.arange(len(self.present)).repeat(self.starts[1:] - self.starts[:-1])
 
     @staticmethod
     def join(columns: Sequence["Column"]) -> "Column":
+        stops = np.concatenate([column.starts[1:] for column in columns])
         weighted = any(len(column.values) for column in columns)
         return Column(
             np.concatenate([column.present for column in columns]),
-            starts_of(np.concatenate([np.diff(column.starts) for column in columns])),
+            starts_of(stops - np.concatenate([column.starts[:-1] for column in columns])),
             np.concatenate([column.keys for column in columns]),
             np.concatenate([column.amounts() for column in columns]) if weighted else ALL_ONES,
             max(column.size for column in columns),
@@ -66,7 +62,19 @@ class Rows(Struct, frozen=True):
     columns: dict[str, Column]
 
     def take(self, rows: Ints) -> "Rows":
-        return Rows(len(rows), {name: column.take(rows) for name, column in self.columns.items()})
+        if self.count == len(rows) == 1:
+            return Rows(1, self.columns)
+        columns, places = {}, {}
+        for name, column in self.columns.items():
+            # Fields of one value each share their `starts`.
+            if id(column.starts) not in places:
+                firsts = column.starts[rows]
+                lengths = column.starts[1:][rows] - firsts
+                places[id(column.starts)] = starts_of(lengths), runs(firsts, lengths)
+            starts, picked = places[id(column.starts)]
+            values = column.values[picked] if len(column.values) else ALL_ONES
+            columns[name] = Column(column.present[rows], starts, column.keys[picked], values, column.size)
+        return Rows(len(rows), columns)
 
     def part(self, first: int, stop: int) -> "Rows":
         if first == 0 and stop >= self.count:
@@ -74,8 +82,15 @@ class Rows(Struct, frozen=True):
         stop = min(stop, self.count)
         return Rows(stop - first, {name: column.part(first, stop) for name, column in self.columns.items()})
 
+    def features(self) -> Ints:
+        """How many each row has."""
+        distinct = {id(column.starts): column.starts for column in self.columns.values()}
+        uses = Counter(id(column.starts) for column in self.columns.values())
+        ends: Ints = reduce(add, [starts * uses[key] for key, starts in distinct.items()])
+        return ends[1:] - ends[:-1]
+
     def has_any_field(self) -> Bools:
-        return reduce(or_, [column.present for column in self.columns.values()])
+        return reduce(or_, {id(column.present): column.present for column in self.columns.values()}.values())
 
     def prints(self) -> Keys:
         """A hash of each row's features and their amounts."""
@@ -95,6 +110,21 @@ class Rows(Struct, frozen=True):
         return Rows(sum(part.count for part in parts), columns)
 
 
+class TabledRows(Rows, frozen=True):
+    """Rows whose Gaussian fields of one number each are also at hand as one table, for one kernel call."""
+
+    names: tuple[str, ...]
+    table: Floats
+    """Shape (names, n), with NaN where a field is missing."""
+
+    def others(self) -> Rows:
+        """The fields that are not in the table."""
+        columns = dict(self.columns)
+        for name in self.names:
+            del columns[name]
+        return Rows(self.count, columns)
+
+
 class Targets(Struct, frozen=True):
     """What to fold rows into: entry i adds row `rows[i]` to class `labels[classes[i]]` with `weights[i]`.
 
@@ -110,11 +140,12 @@ class Targets(Struct, frozen=True):
 
     def take(self, entries: Ints) -> "Targets":
         """These entries, with only the labels that they use."""
-        used = np.bincount(self.classes[entries], minlength=len(self.labels)) > 0
+        classes = self.classes[entries]
+        used = np.bincount(classes, minlength=len(self.labels)) > 0
         return Targets(
-            [self.labels[c] for c in np.flatnonzero(used).tolist()],
+            [self.labels[c] for c in used.nonzero()[0].tolist()],
             self.rows[entries],
-            (np.cumsum(used) - 1)[self.classes[entries]],
+            (used.cumsum() - 1)[classes],
             self.weights[entries],
             None if self.times_s is None else self.times_s[entries],
         )

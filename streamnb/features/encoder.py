@@ -9,14 +9,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from ..bayes import sample
-from ..bayes.arrays import Bools, Floats
+from ..bayes.arrays import Floats, Ints
 from ..bayes.delta import Delta
 from ..bayes.fold import fold
-from ..bayes.rows import Rows, Targets
+from ..bayes.rows import ALL_ONES, Rows, TabledRows, Targets
 from ..config.model import Settings
 from . import columns
-from .events import Events
+from .events import Events, scalar_sources
 from .labels import Labels
+from .lists import Encoded
+from .numeric import encode_scalars
 from .registry import Registry
 from .sizes import Sizes
 from .times import event_times, refuse_future
@@ -38,7 +40,13 @@ class Encoder:
     def __init__(self, settings: Settings, seed: int | None = None) -> None:
         self.settings = settings
         self._model = settings.model
-        self._sources = {name: field.source or name for name, field in self._model.fields.items()}
+        self._sources = self._model.sources
+        scalars = scalar_sources(self._model)
+        self._scalars, self._paths = (
+            {name: self._model.fields[name] for name in scalars},
+            list(scalars.values()),
+        )
+        self._no_fields = f"the event has none of the model's fields: {', '.join(self._sources.values())}"
         self._sizes = Sizes(self._model)
         self._random = np.random.default_rng(seed)
         self._rows_folded = 0
@@ -46,35 +54,25 @@ class Encoder:
     def rows(self, events: Events, sizes: Mapping[str, int]) -> tuple[Rows, Refused]:
         """For scoring, with the sizes that the model has. The rows are those of the events not refused."""
         refused: Refused = {}
-        encoded = self._encode(events, refused)
+        rows, encoded = self._encode(events, refused)
         self._sizes.check(encoded, sizes, refused)
-        rows = Rows(events.count, {name: one.column for name, one in encoded.items()})
-        return rows.take(np.flatnonzero(accepted(events.count, refused))) if refused else rows, refused
+        return rows.take(accepted(events.count, refused).nonzero()[0]) if refused else rows, refused
 
     def labeled(self, events: Events, registry: Registry, arrivals_s: Floats | None = None) -> Labeled:
         """For learning. `arrivals_s` stands in for missing event times, and defaults to now."""
         refused: Refused = {}
         labels = Labels(events, self.settings, refused)
-        encoded = self._encode(events, refused)
-        has_field = Rows(events.count, {name: one.column for name, one in encoded.items()}).has_any_field()
-        reason = f"the event has none of the model's fields: {', '.join(self._sources.values())}"
-        refuse(np.flatnonzero(~has_field), lambda _: reason, refused)
+        rows, encoded = self._encode(events, refused)
+        refuse((~rows.has_any_field()).nonzero()[0], lambda _: self._no_fields, refused)
         weights = self._weights(events, refused)
-        times_s = self._times(events, labels.old >= 0, arrivals_s, refused)
-        sizes = self._sizes.settle(encoded, weights > 0, registry, refused)
+        times_s = self._times(events, labels.old, arrivals_s, refused)
+        weighty = weights > 0
+        sizes = self._sizes.settle(encoded, weighty, registry, refused)
         registry.max_classes = min(self.settings.limits.classes, self._sizes.most_classes(sizes))
-        labels.admit(accepted(events.count, refused) & (weights > 0), registry)
-
-        new, old = labels.new, labels.old
-        counted = accepted(events.count, refused) & (weights > 0) & (new != old)
-        entries = np.flatnonzero(np.concatenate([counted & (new >= 0), counted & (old >= 0)]))
-        rows = np.arange(events.count)
-        times_s = None if times_s is None else np.tile(times_s, 2)
-        targets = Targets(
-            labels.names, np.tile(rows, 2), np.append(new, old), np.append(weights, -weights), times_s
-        ).take(entries)
-        sized = {name: replace(one.column, size=sizes.get(name, 0)) for name, one in encoded.items()}
-        return Labeled(Rows(events.count, sized), targets, refused)
+        labels.admit(weighty, registry)
+        for name in sizes.keys() & rows.columns.keys():
+            rows.columns[name] = replace(rows.columns[name], size=sizes[name])
+        return Labeled(rows, labels.targets(weights, times_s), refused)
 
     def fold(self, labeled: Labeled, events: Events | None = None) -> Delta:
         """The delta of the accepted events, with a sample of them. `events` gives the sample its names."""
@@ -102,14 +100,26 @@ class Encoder:
             _packed(dict(zip(named, [column[i] for column in values], strict=True))) for i in range(len(rows))
         ]
 
-    def _encode(self, events: Events, refused: Refused) -> dict[str, columns.Encoded]:
+    def _encode(self, events: Events, refused: Refused) -> tuple[Rows, dict[str, Encoded]]:
+        fields = self._model.fields
+        table = events.numbers(self._paths) if self._scalars else ALL_ONES
+        ready = encode_scalars(self._scalars, table) if self._scalars else {}
         encoded = {
-            name: columns.encode(self._model.fields[name], source, events.values(source), refused)
+            name: ready.get(name) or columns.encode(fields[name], source, events.values(source), refused)
             for name, source in self._sources.items()
         }
+        rows = Rows(events.count, {name: one.column for name, one in encoded.items()})
+        self._limit(rows, refused)
+        if names := tuple([name for name in ready if fields[name].family == "gaussian"]):
+            if len(names) < len(table):
+                table = table[[name in names for name in self._scalars]]
+            rows = TabledRows(rows.count, rows.columns, names, table)
+        return rows, encoded
+
+    def _limit(self, rows: Rows, refused: Refused) -> None:
         limit = self.settings.limits.features_per_event
-        if sum(len(one.column.keys) for one in encoded.values()) > limit:
-            features = np.sum([np.diff(one.column.starts) for one in encoded.values()], axis=0)
+        if sum([len(column.keys) for column in rows.columns.values()]) > limit:
+            features = rows.features()
             refuse(
                 np.flatnonzero(features > limit),
                 lambda row: (
@@ -117,7 +127,6 @@ class Encoder:
                 ),
                 refused,
             )
-        return encoded
 
     def _weights(self, events: Events, refused: Refused) -> Floats:
         key = self._model.weight
@@ -134,14 +143,15 @@ class Encoder:
         return weights
 
     def _times(
-        self, events: Events, corrects: Bools, arrivals_s: Floats | None, refused: Refused
+        self, events: Events, old: Ints | None, arrivals_s: Floats | None, refused: Refused
     ) -> Floats | None:
         half_life_s, key = self._model.half_life_s, self._model.time
         if half_life_s is None:
             return None
         times_s = event_times(events.values(key), key, refused) if key else np.full(events.count, np.nan)
         why = "with a half-life, a correction needs the time of the event that it corrects, under the key model.time"
-        refuse(np.flatnonzero(corrects & np.isnan(times_s)), lambda _: why, refused)
+        if old is not None:
+            refuse(np.flatnonzero((old >= 0) & np.isnan(times_s)), lambda _: why, refused)
         now_s = time.time()
         times_s = np.where(np.isnan(times_s), now_s if arrivals_s is None else arrivals_s, times_s)
         refuse_future(times_s, now_s, half_life_s, refused)

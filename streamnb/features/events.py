@@ -1,32 +1,64 @@
 """A batch of events, read a key at a time."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from operator import iadd
 from typing import Any
 
+import numpy as np
+
+from ..bayes.arrays import Floats
 from ..config.model import ModelConfig
+from .values import floats, scalars
 
 PREVIOUS_LABEL = "previous_label"
+
+_EVENTS_AT_ONCE = 256
+
+
+def _paths(model: ModelConfig, labeled: bool) -> list[str]:
+    others = [model.label, model.weight, model.time if model.half_life else None, PREVIOUS_LABEL]
+    return [*model.sources.values(), *filter(None, others if labeled else [model.id])]
 
 
 def keys_read(model: ModelConfig, labeled: bool) -> list[str]:
     """The top-level keys that a model needs of an event to learn from it, or else to answer it."""
-    paths = [field.source or name for name, field in model.fields.items()]
-    if labeled:
-        paths += filter(
-            None, [model.label, model.weight, model.time if model.half_life else None, PREVIOUS_LABEL]
-        )
-    else:
-        paths.append(model.id)
-    return list(dict.fromkeys(key for path in paths for key in (path, path.partition(".")[0])))
+    return list(
+        dict.fromkeys(key for path in _paths(model, labeled) for key in (path, path.partition(".")[0]))
+    )
+
+
+def scalar_sources(model: ModelConfig) -> dict[str, str]:
+    """The sources of the number fields that are not declared to be lists."""
+    fields = model.fields
+    return {
+        name: source
+        for name, source in model.sources.items()
+        if fields[name].type == "number" and (fields[name].size or 1) == 1
+    }
+
+
+def numeric_keys(model: ModelConfig, labeled: bool) -> list[str]:
+    """Those of `keys_read` that one such field reads, and nothing else does."""
+    readers = Counter(path.partition(".")[0] for path in _paths(model, labeled))
+    return [source for source in scalar_sources(model).values() if readers[source] == 1]
 
 
 class Events:
-    """`lookup(items, key)` gives a top-level key's value in each item, with None where it is missing."""
+    """`lookup(items, key)` gives a top-level key's value in each item, with None where it is missing.
 
-    def __init__(self, items: Sequence[Any], lookup: Callable[[Sequence[Any], str], list[Any]]) -> None:
+    `convert` is for a source that has a quicker way to `numbers`.
+    """
+
+    def __init__(
+        self,
+        items: Sequence[Any],
+        lookup: Callable[[Sequence[Any], str], list[Any]],
+        convert: Callable[[list[str]], Floats] | None = None,
+    ) -> None:
         self.count = len(items)
-        self._items = items
-        self._lookup = lookup
+        self._items, self._lookup, self._convert = items, lookup, convert
 
     @staticmethod
     def of(events: Sequence[Mapping[str, Any]]) -> "Events":
@@ -36,7 +68,10 @@ class Events:
         return Events([self._items[row] for row in rows], self._lookup)
 
     def values(self, path: str) -> list[Any]:
-        """The values at a dotted path. A key that is spelled like the whole path comes first."""
+        """The values at a dotted path. A key that is spelled like the whole path comes first.
+
+        The list may be shared, and is not to be changed.
+        """
         direct = self._lookup(self._items, path)
         root, dotted, rest = path.partition(".")
         if not dotted:
@@ -45,3 +80,19 @@ class Events:
         for step in rest.split("."):
             nested = [value.get(step) if isinstance(value, Mapping) else None for value in nested]
         return [inner if whole is None else whole for whole, inner in zip(direct, nested, strict=True)]
+
+    def numbers(self, paths: list[str]) -> Floats:
+        """Shape (paths, events), with NaN where a value is missing.
+
+        A path has an infinity somewhere if any of its values is not a plain number.
+        """
+        if self._convert:
+            return self._convert(paths)
+        table = np.empty((len(paths), self.count))
+        # A few events at a time stay in the cache from one path to the next.
+        for first in range(0, self.count, _EVENTS_AT_ONCE):
+            span = slice(first, first + _EVENTS_AT_ONCE)
+            columns = list(map(Events(self._items[span], self._lookup).values, paths))
+            quick = scalars(reduce(iadd, columns, []))
+            table[:, span] = list(map(floats, columns)) if quick is None else quick.reshape(len(paths), -1)
+        return table

@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
 
@@ -11,9 +11,7 @@ import msgspec
 
 from ..config.messages import PLAIN_HEADER, MessagesConfig
 from ..errors import ConfigError, EventError, StreamnbError, UnavailableError
-from .values import Read, described, plain, quoted
-
-Headers = Sequence[tuple[str, bytes | None]] | None
+from .values import Read, described, quoted, writable
 
 
 def is_framed(value: bytes) -> bool:
@@ -27,9 +25,9 @@ class Foreign:
         self._custom = _guarded(_imported(name), name) if name else None
         self._framed = _registry(config) if config.registry else None
         # Avro's logical types become what a JSON sender would have written, and a timestamp stays one.
-        self._encode = msgspec.msgpack.Encoder(enc_hook=_packable, decimal_format="number").encode
+        self._encode = msgspec.msgpack.Encoder(enc_hook=writable, decimal_format="number").encode
 
-    def rewritten(self, value: bytes, headers: Headers) -> bytes | None:
+    def rewritten(self, value: bytes, headers: Iterable[tuple[str, object]] | None) -> bytes | None:
         """None for a message that is to be read as it stands. Raises EventError to refuse it."""
         if self._framed and is_framed(value):
             content = self._framed(value)
@@ -47,12 +45,6 @@ class Foreign:
         if len(packed) == 1 and not isinstance(content, dict | list):
             raise EventError(f"the message was decoded to {quoted(content)}, not a map or a list of maps")
         return packed
-
-
-def _packable(value: Any) -> Any:
-    if (converted := plain(value)) is value:
-        raise TypeError(f"it has a {type(value).__name__}")
-    return converted
 
 
 def _registry(config: MessagesConfig) -> Read:

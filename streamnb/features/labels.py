@@ -2,16 +2,20 @@
 
 import numpy as np
 
-from ..bayes.arrays import Bools, Ints
+from ..bayes.arrays import Bools, Floats, Ints
+from ..bayes.rows import Targets
 from ..config.model import Settings
 from ..config.section import suggest
 from .events import PREVIOUS_LABEL, Events
 from .registry import Registry
-from .values import Refused, names, quoted, refuse
+from .values import Refused, accepted, names, quoted, refuse
 
 
 class Labels:
-    """`new` and `old` give each event's label and previous label as an index into `names`, or -1."""
+    """`new` and `old` give each event's label and previous label as an index into `names`, or -1.
+
+    `old` is None if no event has one.
+    """
 
     def __init__(self, events: Events, settings: Settings, refused: Refused) -> None:
         self._settings, self._refused = settings, refused
@@ -19,22 +23,24 @@ class Labels:
         self._allowed = None if allowed is None else set(map(str, allowed))
         key, previous = settings.model.label, events.values(PREVIOUS_LABEL)
         self.names, self.new = names(events.values(key), key, refused)
-        self.old = np.full(events.count, -1)
+        self.old: Ints | None = None
+        unlabeled = self.new < 0
         if previous.count(None) < events.count:
             more, codes = names(previous, PREVIOUS_LABEL, refused)
             index = {label: i for i, label in enumerate(dict.fromkeys(self.names + more))}
             self.names, self.old = list(index), np.array([*map(index.__getitem__, more), -1])[codes]
-        unlabeled = np.flatnonzero((self.new < 0) & (self.old < 0))
+            unlabeled &= self.old < 0
         reason = f'the event has no label: "{key}" is missing or null'
-        refuse(unlabeled, lambda _: reason, refused)
-        self._refuse(list(map(self._problem, self.names)), self.new, self.old)
+        refuse(unlabeled.nonzero()[0], lambda _: reason, refused)
+        self._refuse(list(map(self._problem, self.names)), self._sides())
 
-    def admit(self, counted: Bools, registry: Registry) -> None:
+    def admit(self, weighty: Bools, registry: Registry) -> None:
         """Register the classes of the events that are to count, and refuse those that there is no room for."""
         if registry.labels.issuperset(self.names):
             return
-        new, old = np.where(counted, self.new, -1), np.where(counted, self.old, -1)
-        wanted = [self.names[c] for c in np.union1d(new, old).tolist() if c >= 0]
+        counted = accepted(len(weighty), self._refused) & weighty
+        sides = [np.where(counted, codes, -1) for codes in self._sides()]
+        wanted = [self.names[c] for c in np.unique(sides).tolist() if c >= 0]
         if not registry.labels.issuperset(wanted):
             registry.register({}, wanted)
         limit = f"would be one class too many: limits.classes is {registry.max_classes:,}"
@@ -42,9 +48,27 @@ class Labels:
             limit = f"would be class {registry.max_classes + 1:,}, too many for its number fields' sizes"
         self._refuse(
             [None if name in registry.labels else f"the label {quoted(name)} {limit}" for name in self.names],
-            new,
-            old,
+            sides,
         )
+
+    def targets(self, weights: Floats, times_s: Floats | None) -> Targets:
+        """Of the events that have not been refused."""
+        counted = weights > 0
+        if self._refused:
+            counted &= accepted(len(weights), self._refused)
+        targets = Targets(self.names, np.arange(len(weights)), self.new, weights, times_s)
+        if self.old is not None:
+            classes = np.append(self.new, self.old)
+            counted = np.tile(counted & (self.new != self.old), 2) & (classes >= 0)
+            times_s = None if times_s is None else np.tile(times_s, 2)
+            targets = Targets(
+                self.names, np.tile(targets.rows, 2), classes, np.append(weights, -weights), times_s
+            )
+        # Each name is some event's, so there is nothing to trim when all count.
+        return targets if np.count_nonzero(counted) == len(counted) else targets.take(counted.nonzero()[0])
+
+    def _sides(self) -> list[Ints]:
+        return [self.new] if self.old is None else [self.new, self.old]
 
     def _problem(self, label: str) -> str | None:
         longest, rules = self._settings.limits.label_length, self._settings.labels
@@ -60,8 +84,9 @@ class Labels:
             )
         return None
 
-    def _refuse(self, problems: list[str | None], new: Ints, old: Ints) -> None:
+    def _refuse(self, problems: list[str | None], sides: list[Ints]) -> None:
         if any(problems):
             bad = np.array([*map(bool, problems), False])
-            refuse(np.flatnonzero(bad[new]), lambda row: str(problems[new[row]]), self._refused)
-            refuse(np.flatnonzero(bad[old]), lambda row: str(problems[old[row]]), self._refused)
+            for codes in sides:
+                for row in np.flatnonzero(bad[codes]).tolist():
+                    self._refused.setdefault(row, str(problems[codes[row]]))

@@ -1,10 +1,11 @@
 """Messages to events. A message is a msgpack or JSON map, or a list of such maps."""
 
 import json
+import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain
-from operator import attrgetter
+from functools import partial
 from types import GenericAlias
 from typing import Annotated, Any
 
@@ -14,12 +15,16 @@ import numpy as np
 from ..bayes.arrays import Bools, Ints, runs
 from ..config.service import Config
 from ..errors import EventError
-from .events import Events, keys_read
-from .foreign import Foreign, Headers, is_framed
+from .events import Events, keys_read, numeric_keys
+from .foreign import Foreign, is_framed
+from .gathered import Columns, Gathered, transposed
 from .values import Refused, quoted
 
 # In msgpack each of these bytes is a whole message holding one integer, so there is no doubt.
 _JSON_OPENINGS = frozenset(b"{[ \t\r\n\xef")
+_UNREADABLE = msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError
+# The objects of so many bytes of messages stay in the cache, and the next ones reuse their memory.
+_BYTES_AT_ONCE = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -100,28 +105,68 @@ def list_items(value: bytes) -> list[bytes]:
         return [json.dumps(item).encode() for item in parse(value)]
 
 
+class _Shape:
+    """Decodes a message into a record, or a list of them, with only these keys. The first may be typed."""
+
+    def __init__(self, keys: list[str], numeric: int, longest_list: int) -> None:
+        attributes = {f"key{i}": key for i, key in enumerate(keys)}
+        fields = [(name, float | None, math.nan) for name in list(attributes)[:numeric]]
+        others = [(name, Any, None) for name in list(attributes)[numeric:]]
+        # msgspec cannot match a key that JSON would escape, so a model that has one takes the slow way.
+        self.usable = all(json.dumps(key, ensure_ascii=False)[1:-1] == key for key in keys)
+        self.record: Any = msgspec.defstruct(
+            "Event", [*fields, *others], rename=attributes if self.usable else None, gc=False
+        )
+        listed: Any = GenericAlias(list, self.record)
+        shape = self.record | Annotated[listed, msgspec.Meta(max_length=longest_list)]
+        self.decoders = msgspec.msgpack.Decoder(shape).decode, msgspec.json.Decoder(shape).decode
+
+
+@dataclass
+class _Outline:
+    """What becomes known of a batch's messages as it is read."""
+
+    is_json: Bools
+    listed: dict[int, int] = field(default_factory=dict)
+    """For each message that is not one event, the number of events that it gave."""
+    empty_lists: list[int] = field(default_factory=list)
+    unreadable: list[Refusal] = field(default_factory=list)
+
+    def positions(self) -> tuple[Ints, Ints]:
+        """Each event's message, and its place in its list."""
+        count = len(self.is_json)
+        if not self.listed:
+            return np.arange(count), np.full(count, -1)
+        lengths, firsts, listed = np.ones(count, np.int64), np.full(count, -1), list(self.listed)
+        lengths[listed], firsts[listed] = list(self.listed.values()), 0
+        messages, places = np.arange(count).repeat(lengths), runs(firsts, lengths)
+        skipped: dict[int, list[int]] = {}
+        for refusal in self.unreadable:
+            if refusal.index is not None:
+                skipped.setdefault(refusal.message, []).append(refusal.index)
+        for message, indices in skipped.items():
+            first, length = np.searchsorted(messages, message), lengths[message]
+            places[first : first + length] = np.delete(np.arange(length + len(indices)), indices)
+        return messages, places
+
+
 class Decoder:
     """Decodes straight into records that have only the keys which the model reads."""
 
     def __init__(self, config: Config, labeled: bool) -> None:
         self._limits = config.limits
-        self._keys = keys_read(config.model, labeled)
-        attributes = {f"key{i}": key for i, key in enumerate(self._keys)}
-        self._getters = {key: attrgetter(attribute) for attribute, key in attributes.items()}
-        # msgspec cannot match a key that JSON would escape, so a model that has one takes the slow way.
-        self._fast = all(json.dumps(key, ensure_ascii=False)[1:-1] == key for key in self._keys)
-        fields = [(attribute, Any, None) for attribute in attributes]
-        self._record: Any = msgspec.defstruct(
-            "Event", fields, rename=attributes if self._fast else None, gc=False
+        numeric = numeric_keys(config.model, labeled)
+        self._keys, self._numeric = (
+            list(dict.fromkeys(numeric + keys_read(config.model, labeled))),
+            len(numeric),
         )
-        listed: Any = GenericAlias(list, self._record)
-        shape = self._record | Annotated[listed, msgspec.Meta(max_length=self._limits.events_per_list)]
-        self._decoders = msgspec.msgpack.Decoder(shape).decode, msgspec.json.Decoder(shape).decode
+        self._typed = _Shape(self._keys, len(numeric), self._limits.events_per_list)
+        self._untyped = _Shape(self._keys, 0, self._limits.events_per_list) if numeric else self._typed
         other_formats = config.messages.registry or config.messages.decoder_for(labeled)
         self._foreign = Foreign(config.messages, labeled) if other_formats else None
 
     def decode(
-        self, values: Sequence[bytes | None], headers: Callable[[], Sequence[Headers]] | None = None
+        self, values: Sequence[bytes | None], headers: Callable[[], Sequence[Any]] | None = None
     ) -> Decoded:
         """`[messages]` applies to a topic's messages, which come with a function that gives their headers.
 
@@ -132,7 +177,7 @@ class Decoder:
         return self._decode_plain(values)
 
     def _decode_foreign(
-        self, foreign: Foreign, values: Sequence[bytes | None], headers: Sequence[Headers]
+        self, foreign: Foreign, values: Sequence[bytes | None], headers: Sequence[Any]
     ) -> Decoded:
         plain, rewritten, reasons = list(values), {}, {}
         for message, value in enumerate(values):
@@ -155,65 +200,81 @@ class Decoder:
         return replace(decoded, empty_lists=empty, unreadable=unreadable, rewritten=rewritten)
 
     def _decode_plain(self, values: Sequence[bytes | None]) -> Decoded:
-        unreadable: list[Refusal] = []
-        items, encodings = self._items(values, unreadable)
-        count = len(items)
-        if set(map(type, items)) <= {self._record}:
-            records, messages, places, empty = items, np.arange(count), np.full(count, -1), []
-        else:
-            for message, item in enumerate(items):
-                # No event with a field is this short, and refusing millions one by one would exhaust memory.
-                if type(item) is list and len(item) > max(1000, len(values[message] or b"") // 4):
-                    reason = (
-                        "the message is a long list of empty events, not a map or a list of maps with fields"
-                    )
-                    items[message] = ()
-                    unreadable[:] = [refusal for refusal in unreadable if refusal.message != message]
-                    unreadable.append(Refusal(message, None, "decode", reason))
-            skipped: dict[int, list[int]] = {}
-            listed = np.array([type(item) is not self._record for item in items], bool)
-            groups = [(item,) if type(item) is self._record else item for item in items]
-            lengths = np.fromiter(map(len, groups), np.int64, count)
-            records, messages = list(chain.from_iterable(groups)), np.repeat(np.arange(count), lengths)
-            places = runs(np.where(listed, 0, -1), lengths)
-            for refusal in unreadable:
-                if refusal.index is not None:
-                    skipped.setdefault(refusal.message, []).append(refusal.index)
-            for message, indices in skipped.items():
-                first = np.searchsorted(messages, message)
-                places[first : first + lengths[message]] = np.delete(
-                    np.arange(lengths[message] + len(indices)), indices
-                )
-            empty = [message for message in np.flatnonzero(lengths == 0).tolist() if items[message] == []]
-        events = Events(records, lambda chosen, key: list(map(self._getters[key], chosen)))
-        return Decoded(events, messages, places, encodings, empty, unreadable)
+        gathered, outline = (
+            Gathered(self._keys, self._numeric, len(values)),
+            _Outline(np.zeros(len(values), bool)),
+        )
+        first = 0
+        while first < len(values):
+            stop = first + _BYTES_AT_ONCE // (len(values[first] or b"") + 200) + 1
+            part = values[first:stop]
+            if (items := self._sound_items(part)) is not None:
+                outline.is_json[first:stop] = is_json(part[0])
+                gathered.add(self._columns(items, part, first, outline), partial(self._as_sent, part))
+            else:
+                gathered.add(self._columns(self._items(part, first, outline), part, first, outline))
+            first = stop
+        return Decoded(
+            gathered.events(), *outline.positions(), outline.is_json, outline.empty_lists, outline.unreadable
+        )
 
-    def _items(self, values: Sequence[Any], unreadable: list[Refusal]) -> tuple[list[Any], Bools]:
-        """Each message's record or list of records, or () if it is unreadable; and whether it is JSON."""
+    def _as_sent(self, values: Sequence[bytes | None]) -> Columns:
+        outline = _Outline(np.zeros(len(values), bool))
+        return self._columns(self._items(values, 0, outline), values, 0, outline)
+
+    def _sound_items(self, values: Sequence[Any]) -> list[Any] | None:
+        """As `_items`, if all are in one encoding and nothing is amiss. Their numbers come as floats."""
+        try:
+            # Joining is quicker than adding up the lengths.
+            if self._typed.usable and len(b"".join(values)) <= self._limits.message_bytes:
+                return list(map(self._typed.decoders[is_json(values[0])], values))
+        except _UNREADABLE:
+            pass
+        return None
+
+    def _columns(
+        self, items: list[Any], values: Sequence[bytes | None], first: int, outline: _Outline
+    ) -> Columns:
+        with suppress(TypeError):
+            return transposed(items)
+        records = []
+        for message, (item, value) in enumerate(zip(items, values, strict=True), first):
+            if not isinstance(item, list | tuple):
+                records.append(item)
+            # No event with a field is this short, and refusing millions one by one would exhaust memory.
+            elif len(item) > 1000 and len(item) > len(value or b"") // 4:
+                reason = "the message is a long list of empty events, not a map or a list of maps with fields"
+                outline.unreadable[:] = [one for one in outline.unreadable if one.message != message]
+                outline.unreadable.append(Refusal(message, None, "decode", reason))
+                outline.listed[message] = 0
+            else:
+                records += item
+                outline.listed[message] = len(item)
+                if item == []:
+                    outline.empty_lists.append(message)
+        return transposed(records)
+
+    def _items(self, values: Sequence[Any], first: int, outline: _Outline) -> list[Any]:
+        """Each message's record or list of records, or () if it is unreadable."""
         items: list[Any] = []
-        encodings = np.zeros(len(values), bool)
-        rest: Iterator[Any]
-        if not self._fast or max(map(len, filter(None, values)), default=0) > self._limits.message_bytes:
-            hidden = [
-                v if self._fast and len(v or b"") <= self._limits.message_bytes else None for v in values
-            ]
-            rest = iter(hidden)
-        else:
-            rest = iter(values)
-        while (first := len(items)) < len(values):
-            as_json = is_json(values[first])
+        shape, encodings = self._untyped, outline.is_json[first : first + len(values)]
+        rest: Iterator[Any] = iter(
+            [v if shape.usable and len(v or b"") <= self._limits.message_bytes else None for v in values]
+        )
+        while (done := len(items)) < len(values):
+            as_json = is_json(values[done])
             try:
                 # What was decoded before an error stays in the list, and the iterator has passed the culprit.
-                items.extend(map(self._decoders[as_json], rest))
-                encodings[first:] = as_json
-            except (msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError):
+                items.extend(map(shape.decoders[as_json], rest))
+                encodings[done:] = as_json
+            except _UNREADABLE:
                 culprit = len(items)
-                encodings[first:culprit], encodings[culprit] = as_json, is_json(values[culprit])
-                items.append(self._slowly(values[culprit], culprit, unreadable))
-        return items, encodings
+                encodings[done:culprit], encodings[culprit] = as_json, is_json(values[culprit])
+                items.append(self._slowly(values[culprit], first + culprit, outline.unreadable))
+        return items
 
     def _slowly(self, value: bytes | None, message: int, unreadable: list[Refusal]) -> Any:
-        limits = self._limits
+        limits, record = self._limits, self._untyped.record
         try:
             if value and len(value) > limits.message_bytes:
                 raise ValueError(
@@ -221,7 +282,7 @@ class Decoder:
                 )
             parsed = parse(value)
             if isinstance(parsed, dict):
-                return self._record(*map(parsed.get, self._keys))
+                return record(*map(parsed.get, self._keys))
             if not isinstance(parsed, list):
                 raise ValueError(f"the message is {quoted(parsed)}, not a map or a list of maps")
             if len(parsed) > limits.events_per_list:
@@ -238,4 +299,4 @@ class Decoder:
                 unreadable.append(
                     Refusal(message, index, "decode", f"the event is {quoted(item)}, not a map")
                 )
-        return [self._record(*map(item.get, self._keys)) for item in parsed if isinstance(item, dict)]
+        return [record(*map(item.get, self._keys)) for item in parsed if isinstance(item, dict)]

@@ -4,30 +4,29 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from ..bayes.arrays import Keys
 from ..bayes.rows import BINNED_GROUPS
 from ..config.model import Field
-from .columns import bin_name, category_keys
-from .tokens import name_keys, text_keys, text_names
+from .columns import category_keys
+from .numeric import bin_name
+from .tokens import name_keys, names_by_key
 from .values import name_of, plain
 
 
 def feature_names(field: Field, values: list[Any], keys: Keys, size: int) -> dict[int, str]:
-    """Names for the keys that these values of a field gave. A binned field's keys speak for themselves."""
+    """Names for `keys`, or if there are none, for all that these values of a field give.
+
+    A number field's keys speak for themselves.
+    """
     if field.type == "number":
         named = {}
-        for key in np.unique(keys).tolist():
+        for key in set(keys.tolist()):
             place = f"[{key & BINNED_GROUPS}]" if size > 1 else ""
             named[key] = f"{place} {bin_name(key)}".strip() if field.family == "binned" else place
         return named
     values = [value for value in map(plain, values) if value is not None]
     if field.type == "text":
-        texts, ngrams = [value for value in values if isinstance(value, str)], field.ngrams or 1
-        return dict(
-            zip(text_keys(texts, ngrams, True)[1].tolist(), text_names(texts, ngrams, True), strict=True)
-        )
+        return names_by_key([value for value in values if isinstance(value, str)], field.ngrams or 1, keys)
     names: set[str] = set()
     for value in values:
         with suppress(ValueError):

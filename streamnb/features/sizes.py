@@ -6,7 +6,7 @@ import numpy as np
 
 from ..bayes.arrays import Bools
 from ..config.model import ModelConfig
-from .columns import Encoded
+from .lists import Encoded
 from .registry import Registry
 from .values import Refused, accepted
 
@@ -17,7 +17,7 @@ MOST_MOMENTS = 1 << 22
 
 class Sizes:
     def __init__(self, model: ModelConfig) -> None:
-        self._fields = model.fields
+        self._fields, self._sources = model.fields, model.sources
         self._declared = {name: field.size for name, field in model.fields.items() if field.size}
 
     def settle(
@@ -48,7 +48,7 @@ class Sizes:
         """Refuse the events that do not fit, and return the sizes that they were held to."""
         sizes = {**registered, **self._declared}
         for name, one in encoded.items():
-            if one.lengths is None:
+            if one.lengths is None or (one.scalar and sizes.get(name) == 1):
                 continue
             field, size = self._fields[name], sizes.get(name)
             if size:
@@ -58,7 +58,7 @@ class Sizes:
                 if field.family == "gaussian":
                     longest = min(longest, MOST_MOMENTS // max(classes, 1))
                 wrong, rule = one.lengths > longest, f"the most is {longest:,}"
-            source = field.source or name
+            source = self._sources[name]
             for row in wrong.nonzero()[0].tolist():
                 refused.setdefault(row, f"{source} has {one.lengths[row]:,} numbers, but {rule}")
             if size and one.reaches is not None:

@@ -1,14 +1,12 @@
 """Texts and names to feature keys. The hashes are part of the stored format and must never change."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
-from itertools import compress
-from operator import not_
 
 import numpy as np
 
-from ..bayes.arrays import Bytes, Ints, Keys, Records, inline, kernel, starts_of
+from ..bayes.arrays import Bytes, Ints, Keys, Records, inline, kernel
+from .normalising import normalised
 
 _UNCLASSIFIED, _WANTED, _SPACE, _WORD, _SINGLE, _MARK, _IGNORED = range(7)
 
@@ -22,6 +20,7 @@ _BASIS = np.uint64(0xCBF29CE484222325)
 _PRIME = np.uint64(0x100000001B3)
 # Few enough for the buffers to be reused and stay in the cache. Fresh pages cost more than tokenising.
 _TEXTS_AT_ONCE = 512
+_MOST_SPARE_KEYS = 1 << 22
 _ONE = np.uint64(1)
 _NO_SPANS: Ints = np.empty((0, 2), np.int64)
 
@@ -49,29 +48,16 @@ _LOWER: Bytes = np.array(
 )
 
 
-# Every character that is, or decomposes to, a combining mark is among these.
-_MANY_MARKS = re.compile(r"(?:[^\w\0-\x7f]|[\uff9e\uff9f]){32}")
+def _steps() -> Keys:
+    """For each ASCII byte: all ones if it is in a word, 1 if in any token, and what starts a hash with it."""
+    steps = np.zeros((128, 4), np.uint64)
+    steps[_LOWER[:128] != 0, 0] = ~np.uint64(0)
+    steps[:, 1] = _KINDS[:128] != _SPACE
+    steps[:, 2] = np.maximum(_LOWER[:128], np.arange(128, dtype=np.uint64)) ^ _BASIS
+    return steps.ravel()
 
 
-def _nfkc(text: str) -> str:
-    if len(text) > 256:
-        if unicodedata.is_normalized("NFKC", text):
-            return text
-        # Ordering a run of marks takes quadratic time. A word joiner ends the run, and is no part of a token.
-        text = _MANY_MARKS.sub("\\g<0>\u2060", text)
-    return unicodedata.normalize("NFKC", text)
-
-
-def _normalised(texts: Sequence[str]) -> bytes:
-    """UTF-8, with a zero byte after each text. ASCII is left for the kernel to put in lower case."""
-    parts = [*texts, ""]
-    for row in compress(range(len(texts)), map(not_, map(str.isascii, texts))):
-        # Held one byte to a character, these join with the ASCII ones at the speed of a copy.
-        parts[row] = _nfkc(parts[row]).casefold().encode(errors="replace").decode("latin-1")
-    data = "\0".join(parts).encode("latin-1")
-    if np.count_nonzero(np.frombuffer(data, np.uint8)) + len(texts) != len(data):
-        return _normalised([text.replace("\0", " ") for text in texts])
-    return data
+_STEPS = _steps()
 
 
 def _run(data: bytes, rows: int, ngrams: int, distinct: bool, spanned: bool) -> tuple[Ints, Keys, Ints]:
@@ -85,38 +71,61 @@ def _run(data: bytes, rows: int, ngrams: int, distinct: bool, spanned: bool) -> 
             _KINDS[code] = _kind(chr(code))
     if rows and (ngrams > 1 or distinct):
         words, keys = keys, np.empty(starts[-1] * ngrams, np.uint64)
-        word_spans, spans = spans, np.empty_like(spans)
-        index = np.empty(8 * ngrams * int((starts[1:] - starts[:-1]).max()) + 16, np.uint32)
+        word_spans, spans = spans, np.empty_like(spans) if spanned else spans
+        longest = int(starts[1]) if rows == 1 else int((starts[1:] - starts[:-1]).max())
+        index = np.empty(8 * ngrams * longest + 16, np.uint32)
         _combine(starts, words, word_spans, ngrams, distinct, index, keys, spans)
     return starts, keys[: starts[-1]], spans[: starts[-1]]
 
 
 def text_keys(texts: Sequence[str], ngrams: int, distinct: bool) -> tuple[Ints, Keys]:
-    """The starts and keys of a column. A key's lowest bit is 0 for a word and 1 for a longer n-gram."""
-    lengths, keys = [np.empty(0, np.int64)], [np.empty(0, np.uint64)]
+    """The starts and keys of a column. A key's lowest bit is 0 for a word and 1 for a longer n-gram.
+
+    Raises TypeError at what is no text.
+    """
+    if len(texts) <= _TEXTS_AT_ONCE:
+        return _run(normalised(texts), len(texts), ngrams, distinct, False)[:2]
+    starts, keys = np.zeros(len(texts) + 1, np.int64), np.empty(0, np.uint64)
     for first in range(0, len(texts), _TEXTS_AT_ONCE):
-        part = texts[first : first + _TEXTS_AT_ONCE]
-        starts, found, _ = _run(_normalised(part), len(part), ngrams, distinct, False)
-        if len(part) == len(texts):
-            return starts, found
-        lengths.append(np.diff(starts))
-        keys.append(found.copy())
-    return starts_of(np.concatenate(lengths)), np.concatenate(keys)
+        part, used = texts[first : first + _TEXTS_AT_ONCE], starts[first]
+        own, found, _ = _run(normalised(part), len(part), ngrams, distinct, False)
+        if (needed := used + len(found)) > len(keys):
+            expected = needed * len(texts) // (first + len(part)) * 5 // 4
+            earlier, keys = keys, np.empty(min(expected, 2 * needed + _MOST_SPARE_KEYS), np.uint64)
+            keys[:used] = earlier[:used]
+        starts[first : first + len(own)], keys[used:needed] = own + used, found
+    return starts, keys[: starts[-1]]
 
 
 def text_names(texts: Sequence[str], ngrams: int, distinct: bool) -> list[str]:
     """The normalised wording behind each key that `text_keys` gives."""
-    data = _normalised(texts).lower()
-    spans = _run(data, len(texts), ngrams, distinct, True)[2]
-    return [" ".join(data[start:stop].decode().split()) for start, stop in spans.tolist()]
+    data = normalised(texts).lower()
+    return _wording(data, _run(data, len(texts), ngrams, distinct, True)[2])
+
+
+def names_by_key(texts: Sequence[str], ngrams: int, wanted: Keys) -> dict[int, str]:
+    """The wording of each key of these texts, or if any are `wanted`, only of those."""
+    data = normalised(texts).lower()
+    _, keys, spans = _run(data, len(texts), ngrams, True, True)
+    places = dict(zip(keys.tolist(), range(len(keys)), strict=True))
+    found = list(places.keys() & wanted.tolist() if len(wanted) else places)
+    spans = spans[np.fromiter(map(places.__getitem__, found), np.int64, len(found))]
+    return dict(zip(found, _wording(data, spans), strict=True))
+
+
+def _wording(data: bytes, spans: Ints) -> list[str]:
+    return [
+        " ".join(data[start:stop].decode().split()) for start, stop in zip(*spans.T.tolist(), strict=True)
+    ]
 
 
 def name_keys(names: Sequence[str]) -> Keys:
     """One key for each name, exactly as it is written."""
-    encoded = [name.encode(errors="replace") for name in names]
-    starts = starts_of(np.fromiter(map(len, encoded), np.int64, len(encoded)))
-    keys = np.empty(len(encoded), np.uint64)
-    _hash_names(np.frombuffer(b"".join(encoded), np.uint8), starts, keys)
+    written: Sequence[str | bytes] = names
+    if not (joined := "".join(names)).isascii():
+        written = [name.encode(errors="replace") for name in names]
+    lengths, keys = np.fromiter(map(len, written), np.int64, len(names)), np.empty(len(names), np.uint64)
+    _hash_names(np.frombuffer(joined.encode(errors="replace"), np.uint8), lengths, keys)
     return keys
 
 
@@ -148,21 +157,19 @@ def _character(text: Bytes, kinds: Bytes, at: np.uint64) -> tuple[int, np.uint64
 
 
 @inline
-def _split_ascii(
-    text: Bytes, kinds: Bytes, lower: Bytes, at: np.uint64, keys: Keys, count: np.uint64
-) -> tuple[np.uint64, np.uint64]:
+def _split_ascii(text: Bytes, at: np.uint64, keys: Keys, count: np.uint64) -> tuple[np.uint64, np.uint64]:
     """As `_split_any`, but gives up at the first byte past ASCII.
 
     Where a token ends cannot be predicted, so this has no branch on it and runs three times as fast.
     """
-    state, in_word = _BASIS, np.uint64(0)
+    state = in_word = np.uint64(0)
     while 0 < text[at] < 0x80:
-        byte, word_byte = text[at], lower[text[at]]
-        is_word, is_token = np.uint64(word_byte != 0), np.uint64(kinds[byte] != _SPACE)
+        step = np.uint64(text[at]) << np.uint64(2)
+        is_word, is_token, opening = _STEPS[step], _STEPS[step + _ONE], _STEPS[step + _ONE + _ONE]
         goes_on = in_word & is_word
-        kept = np.uint64(0) - goes_on
-        state = ((state & kept) ^ ((_BASIS & ~kept) ^ np.uint64(max(word_byte, byte)))) * _PRIME
-        count += is_token - goes_on
+        state = ((state & goes_on) ^ (opening ^ (_BASIS & goes_on))) * _PRIME
+        # All ones is -1.
+        count += is_token + goes_on
         keys[count - is_token] = state
         in_word, at = is_word, at + _ONE
     return at, count
@@ -211,14 +218,14 @@ def _split(text: Bytes, kinds: Bytes, lower: Bytes, starts: Ints, keys: Keys, sp
     at = count = np.uint64(0)
     unclassified = False
     for row in range(1, len(starts)):
-        end, counted = _split_ascii(text, kinds, lower, at, keys, count)
+        end, counted = _split_ascii(text, at, keys, count)
         if text[end] or len(spans):
             end, counted, new = _split_any(text, kinds, lower, at, keys, count, spans)
             unclassified |= new
-        for i in range(count, counted):
-            keys[i] = _finish(keys[i]) & ~_ONE
         at, count = end + _ONE, counted
         starts[row] = count
+    for i in range(count):
+        keys[i] = _finish(keys[i]) & ~_ONE
     return unclassified
 
 
@@ -262,11 +269,12 @@ def _combine(
 
 
 @kernel
-def _hash_names(text: Bytes, starts: Ints, keys: Keys) -> None:
+def _hash_names(text: Bytes, lengths: Ints, keys: Keys) -> None:
+    at = np.uint64(0)
     for name in range(len(keys)):
         state = _BASIS
-        for k in range(starts[name], starts[name + 1]):
-            state = (state ^ np.uint64(text[k])) * _PRIME
+        for _ in range(lengths[name]):
+            state, at = (state ^ np.uint64(text[at])) * _PRIME, at + _ONE
         keys[name] = _finish(state)
 
 

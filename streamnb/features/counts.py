@@ -1,0 +1,135 @@
+"""A counts field's values to a column of features."""
+
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from ..bayes.arrays import Ints, starts_of
+from ..bayes.rows import ALL_ONES, Column
+from ..config.model import Field
+from .lists import Encoded, amounts_of, joined, lengths_of, positions, presence
+from .tokens import index_keys, name_keys
+from .values import Refused, each, name_of, quoted, refuse
+
+_SEQUENCES = list, tuple, np.ndarray
+_LARGEST_SIZE = 2**53
+
+
+class _Counts(Struct, gc=False):
+    """Any of the three forms of a counts value."""
+
+    values: Any = ()
+    size: int = 0
+    indices: list[int] | None = None
+    names: list[str] | None = None
+
+
+_NONE = _Counts()
+
+
+def _form(value: Any) -> _Counts:
+    """Leaves the indices themselves unchecked."""
+    if isinstance(value, list):
+        return _Counts(value, len(value))
+    if not isinstance(value, dict) and not isinstance(value, Mapping):
+        raise ValueError("not a list of numbers, a map of name to number, or {size, indices, values}")
+    if not isinstance(indices := value.get("indices"), _SEQUENCES):
+        if set(map(type, value)) <= {str}:
+            return _Counts(value.values(), names=list(value))
+        named = list(map(name_of, value))
+        if len(set(named)) < len(named):
+            raise ValueError("which names a feature twice")
+        return _Counts(value.values(), names=named)
+    values, size = value.get("values"), value.get("size")
+    if type(indices) is not list:
+        indices = indices.tolist() if isinstance(indices, np.ndarray) else list(indices)
+    if not isinstance(values, _SEQUENCES) or len(values) != len(indices):
+        raise ValueError("which needs a list of values as long as its indices")
+    if size is not None and not ((type(size) is int or _is_whole(size)) and 0 < size <= _LARGEST_SIZE):
+        raise ValueError("whose size must be a whole number above zero")
+    return _Counts(values, int(size or 0), indices)
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def _checked_form(value: Any) -> _Counts:
+    form = _form(value)
+    if indices := form.indices:
+        if (
+            set(map(type, indices)) != {int}
+            or min(indices) < 0
+            or max(indices) >= (form.size or _LARGEST_SIZE)
+        ):
+            raise ValueError("whose indices must be whole numbers from 0 to size - 1")
+        if len(set(indices)) < len(indices):
+            raise ValueError("which has an index twice")
+    return form
+
+
+def _indices(forms: list[_Counts]) -> tuple[Ints, Ints] | None:
+    """All the indices and each row's reach, or None if `_checked_form` has something to refuse."""
+    lists = [form.indices or () for form in forms]
+    flat, reaches = joined(lists), np.zeros(len(forms), np.int64)
+    if not flat:
+        return reaches[:0], reaches
+    try:
+        indices = np.frombuffer(struct.Struct(f"{len(flat)}q").pack(*flat), np.int64)
+    except (struct.error, TypeError):
+        return None
+    if set(map(type, flat)) != {int} or indices.view(np.uint64).max() >= _LARGEST_SIZE:
+        return None
+    lengths = lengths_of(lists)
+    filled = lengths.nonzero()[0]
+    firsts = starts_of(lengths)[filled]
+    reaches[filled] = np.maximum.reduceat(indices, firsts) + 1
+    if any(0 < form.size < reach for form, reach in zip(forms, reaches.tolist(), strict=True)):
+        return None
+    # Indices that ascend, as they mostly do, cannot repeat.
+    falls = indices[1:] <= indices[:-1]
+    falls[firsts[1:] - 1] = False
+    if falls.any() and sum(map(len, map(set, lists))) < len(flat):
+        return None
+    return indices, reaches
+
+
+def encode_counts(field: Field, key: str, values: list[Any], refused: Refused) -> Encoded:
+    for read in _form, _checked_form:
+        given = each(values, read, key, refused)
+        forms: list[_Counts] = [form or _NONE for form in given]
+        if checked := _indices(forms):
+            indices, reaches = checked
+            break
+    lists = [form.values for form in forms]
+    counts, flat = lengths_of(lists), joined(lists)
+    rows, places = positions(counts)
+    by_presence = field.binary or field.family == "bernoulli"
+    if by_presence and bool in set(map(type, flat)):
+        flat = [int(item) if type(item) is bool else item for item in flat]
+    amounts = amounts_of(flat, rows, f"a count of {key}", refused)
+    refuse(rows[amounts < 0], lambda row: f"{key} has a negative count: {quoted(values[row])}", refused)
+    kept = amounts > 0
+    if field.family == "bernoulli" and not field.binary:
+        remedy = "To count any amount as 1, set binary = true."
+        refuse(
+            rows[kept & (amounts != 1)], lambda row: f"{key} has a count other than 0 or 1. {remedy}", refused
+        )
+
+    if len(indices):
+        places[np.array([form.indices is not None for form in forms]).repeat(counts)] = indices
+    named = joined([form.names for form in forms if form.names])
+    if len(named) == len(flat):
+        keys = name_keys(named)[kept]
+    else:
+        keys = index_keys(places[kept])
+        if named:
+            is_named = np.array([form.names is not None for form in forms]).repeat(counts)
+            keys[is_named[kept]] = name_keys(named)[kept[is_named]]
+    if len(keys) < len(flat):
+        counts = np.bincount(rows[kept], minlength=len(forms))
+    column = Column(presence(given), starts_of(counts), keys, ALL_ONES if by_presence else amounts[kept])
+    return Encoded(column, np.array([form.size for form in forms], np.int64), reaches)

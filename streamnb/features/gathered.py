@@ -1,0 +1,80 @@
+"""Decoded records to columns, a few at a time, while their objects are still in the processor's cache."""
+
+import struct
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from msgspec.structs import astuple
+
+from ..bayes.arrays import Floats
+from .events import Events
+from .values import floats
+
+Columns = list[tuple[Any, ...]]
+
+
+def transposed(records: list[Any]) -> Columns:
+    """Each key's values, or nothing if there are no records. Raises TypeError at what is no record."""
+    return list(zip(*map(astuple, records), strict=False))
+
+
+class Gathered:
+    """The first `numeric` keys are kept as arrays, so that their objects can be let go."""
+
+    def __init__(self, keys: list[str], numeric: int, expected: int) -> None:
+        self._keys, self._numeric = keys, keys[:numeric]
+        self._count = 0
+        self._columns: dict[str, list[Any]] = {key: [] for key in keys[numeric:]}
+        self._numbers: Floats = np.empty((numeric, expected))
+        self._as_sent: list[Callable[[], Columns]] = []
+
+    def add(self, columns: Columns, as_sent: Callable[[], Columns] | None = None) -> None:
+        """`as_sent` is for numbers that were turned into floats, and gives the columns as they were."""
+        if not columns:
+            return
+        numeric, first = len(self._numeric), self._count
+        self._count += len(columns[0])
+        for column, more in zip(self._columns.values(), columns[numeric:], strict=True):
+            column += more
+        if not numeric:
+            return
+        if self._count > self._numbers.shape[1]:
+            earlier, self._numbers = self._numbers, np.empty((numeric, 2 * self._count))
+            self._numbers[:, :first] = earlier[:, :first]
+        self._as_sent.append(as_sent or columns.copy)
+        own = columns[:numeric]
+        self._numbers[:, first : self._count] = _packed(own) if as_sent else list(map(floats, own))
+
+    def events(self) -> Events:
+        return Events(range(self._count), self._lookup, self._converted)
+
+    def _converted(self, paths: list[str]) -> Floats:
+        ready = self._numbers[:, : self._count]
+        if paths == self._numeric:
+            return np.ascontiguousarray(ready)
+        convert = Events(range(self._count), self._lookup).numbers
+        return np.stack(
+            [ready[self._keys.index(path)] if path in self._numeric else convert([path])[0] for path in paths]
+        )
+
+    def _lookup(self, rows: Sequence[int], key: str) -> list[Any]:
+        if key not in self._columns:
+            # Few need a number as it was sent: a refusal that quotes it, or the ledger of late labels.
+            parts = [as_sent() for as_sent in self._as_sent]
+            for at, name in enumerate(self._numeric):
+                self._columns[name] = list(chain.from_iterable([part[at] for part in parts]))
+        column = self._columns[key]
+        return column if rows == range(self._count) else [column[row] for row in rows]
+
+
+def _packed(columns: Columns) -> Floats:
+    """Of columns that hold only floats and None, which becomes NaN."""
+    pack, packed = struct.Struct(f"{len(columns[0])}d").pack, []
+    for column in columns:
+        try:
+            packed.append(pack(*column))
+        except struct.error:
+            packed.append(np.fromiter(column, np.float64, len(column)).tobytes())
+    return np.frombuffer(b"".join(packed)).reshape(len(columns), -1)

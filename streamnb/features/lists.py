@@ -1,0 +1,52 @@
+"""What the encoders of the field types share: their result, and each row's list laid end to end."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from ..bayes.arrays import Bools, Floats, Ints, starts_of
+from ..bayes.rows import Column
+from .values import LARGEST_VALUE, Refused, numbers, quoted
+
+
+class Encoded(Struct, frozen=True):
+    column: Column
+    lengths: Ints | None = None
+    """The size that each row gives the field, or 0 where it gives none."""
+    reaches: Ints | None = None
+    """One more than each row's highest index."""
+    scalar: bool = False
+    """Set where no length is above 1, which saves looking."""
+
+
+def presence(values: list[Any]) -> Bools:
+    return np.array([value is not None for value in values], bool)
+
+
+def joined(lists: Iterable[Iterable[Any]]) -> list[Any]:
+    flat: list[Any] = []
+    for items in lists:
+        flat.extend(items)
+    return flat
+
+
+def lengths_of(lists: Sequence[Any]) -> Ints:
+    return np.fromiter(map(len, lists), np.int64, len(lists))
+
+
+def positions(lengths: Ints) -> tuple[Ints, Ints]:
+    """Each element's row, and its place in its list."""
+    rows = np.arange(len(lengths)).repeat(lengths)
+    return rows, np.arange(len(rows)) - starts_of(lengths)[rows]
+
+
+def amounts_of(flat: list[Any], rows: Ints, key: str, refused: Refused) -> Floats:
+    """`rows` says whose each number is. NaN where there is none."""
+    amounts = numbers(flat, key, refused, rows)
+    for at in (np.abs(amounts) > LARGEST_VALUE).nonzero()[0].tolist():
+        if (row := int(rows[at])) not in refused:
+            refused[row] = f"{key} is {quoted(flat[at])}, but a number must be within ±{LARGEST_VALUE:g}"
+        amounts[at] = np.nan
+    return amounts

@@ -1,0 +1,83 @@
+"""A number field's values to a column of features."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..bayes.arrays import Bools, Floats, Ints, Keys, kernel, starts_of
+from ..bayes.rows import ALL_ONES, BINNED_GROUPS, Column
+from ..config.model import Field
+from .lists import Encoded, amounts_of, joined, lengths_of, positions
+from .values import LARGEST_VALUE, Refused, each
+
+_BIN_SHIFT = BINNED_GROUPS.bit_length()
+
+
+def encode_scalars(fields: Mapping[str, Field], table: Floats) -> dict[str, Encoded]:
+    """Those of the fields whose row of `Events.numbers` is sound. The others are left to `encode_numbers`."""
+    count, encoded = table.shape[1], {}
+    lowest, highest = table.min(axis=1, initial=0).tolist(), table.max(axis=1, initial=0).tolist()
+    # The fields that every event has share these.
+    whole = np.ones(count, bool), np.arange(count + 1), np.zeros(count, np.uint64), np.ones(count, np.int64)
+    for (name, field), amounts, low, high in zip(fields.items(), table, lowest, highest, strict=True):
+        present, starts, dimensions, lengths = whole
+        if math.isnan(low):
+            present = ~np.isnan(amounts)
+            amounts, starts, lengths = amounts[present], starts_of(present), present.astype(np.int64)
+            dimensions, low, high = dimensions[: len(amounts)], amounts.min(initial=0), amounts.max(initial=0)
+        if low >= -LARGEST_VALUE and high <= LARGEST_VALUE:
+            encoded[name] = Encoded(
+                _column(field, present, starts, dimensions, amounts), lengths, scalar=True
+            )
+    return encoded
+
+
+def encode_numbers(field: Field, key: str, values: list[Any], refused: Refused) -> Encoded:
+    lists = values
+    if set(map(type, values)) != {list} or not all(values):
+        lists = [items or () for items in each(values, _as_list, key, refused)]
+    filled = lengths = lengths_of(lists)
+    rows, places = positions(lengths)
+    amounts = amounts_of(
+        joined(lists), rows, f"an item of {key}" if len(rows) > len(values) else key, refused
+    )
+    if not (kept := ~np.isnan(amounts)).all():
+        filled, places, amounts = np.bincount(rows[kept], minlength=len(values)), places[kept], amounts[kept]
+    return Encoded(_column(field, filled > 0, starts_of(filled), places.view(np.uint64), amounts), lengths)
+
+
+def bin_keys(dimensions: Keys, values: Floats) -> Keys:
+    """Signed half-octave bins: [1, 1.41), [1.41, 2), [2, 2.83) and so on both ways, with 0 on its own."""
+    keys = np.empty(len(values), np.uint64)
+    _bin(dimensions, values, keys)
+    return keys
+
+
+def bin_name(key: int) -> str:
+    code = (key >> _BIN_SHIFT) - 8192
+    if not code:
+        return "0"
+    edges = sorted(np.sign(code) * 2.0 ** ((abs(code) - 4098 + step) / 2) for step in (0, 1))
+    return f"{edges[0]:.4g} to {edges[1]:.4g}"
+
+
+def _as_list(value: Any) -> list[Any]:
+    if isinstance(value, list) and not value:
+        raise ValueError("an empty list")
+    return value if isinstance(value, list) else [value]
+
+
+def _column(field: Field, present: Bools, starts: Ints, dimensions: Keys, amounts: Floats) -> Column:
+    if field.family != "binned":
+        return Column(present, starts, dimensions, amounts)
+    return Column(present, starts, bin_keys(dimensions, amounts), ALL_ONES)
+
+
+@kernel
+def _bin(dimensions: Keys, values: Floats, keys: Keys) -> None:
+    for i in range(len(keys)):
+        fraction, exponent = math.frexp(values[i])
+        code = np.int64(np.sign(fraction)) * (2 * exponent + (abs(fraction) >= 0.5**0.5) + 4096)
+        keys[i] = np.uint64((code + 8192) << _BIN_SHIFT) | dimensions[i]
