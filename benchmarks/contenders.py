@@ -3,6 +3,7 @@
 import json
 import sys
 import uuid
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,9 @@ from .peers import vowpal_wabbit
 from .servers import ENVIRONMENT, STREAMNB, Servers
 from .stream import Stream, verify
 
+Batches = tuple[int, int]
+"""A peer's batch size in learning, and in scoring."""
+
 
 @dataclass(frozen=True)
 class Result:
@@ -26,8 +30,15 @@ class Result:
     accuracy: float | None = None
 
 
-def peer(servers: Servers, stream: Stream, module: str, events: int, *options: object) -> Result:
-    """A peer that takes only the stream's first `events` is not charged for starting."""
+def peer(
+    servers: Servers,
+    stream: Stream,
+    module: str,
+    events: int,
+    *options: object,
+    batches: Batches = (10_000, 10_000),
+) -> Result:
+    """A peer that takes only the stream's first `events` is not charged for starting, nor for saving its model."""
     events = min(events, stream.events)
     program = [sys.executable, "-m", f"benchmarks.peers.{module}"]
     options += ("--servers", stream.servers, "--events", events, "--model", servers.folder / module)
@@ -41,11 +52,22 @@ def peer(servers: Servers, stream: Stream, module: str, events: int, *options: o
         }
 
     classes = sorted({row["label"] for row in stream.rows})
-    learn = cost("learn", "--source", f"{stream.name}.labeled", "--classes", *classes)
+    learn = cost(
+        "learn", "--source", f"{stream.name}.labeled", "--batch-events", batches[0], "--classes", *classes
+    )
     with stream.topic(f"answers-{uuid.uuid4().hex[:8]}") as sink:
-        score = cost("score", "--source", f"{stream.name}.events", "--sink", sink)
+        score = cost(
+            "score", "--source", f"{stream.name}.events", "--sink", sink, "--batch-events", batches[1]
+        )
         stream.verify_length(sink, events)
         return Result(learn, score, None if module == "bare_loop" else stream.accuracy(sink, events))
+
+
+def best_batches(trial: Callable[..., Result], sizes: Sequence[int]) -> Batches:
+    """`trial` runs a peer. The sizes that cost it least."""
+    tried = {size: trial(batches=(size, size)) for size in sizes} if len(sizes) > 1 else {}
+    learning = min(tried, key=lambda size: sum(tried[size].learn.values()), default=sizes[0])
+    return learning, min(tried, key=lambda size: sum(tried[size].score.values()), default=sizes[0])
 
 
 def wabbit(servers: Servers, stream: Stream) -> Result:
@@ -62,15 +84,16 @@ def wabbit(servers: Servers, stream: Stream) -> Result:
 def streamnb(
     servers: Servers, stream: Stream, fields: dict[str, Any], driver: str = "confluent", workers: int = 1
 ) -> Result:
+    """What a role costs when it finds no work is taken out of its part, and shown under "starts"."""
     topics = {topic: f"{stream.name}.{topic}" for topic in ("labeled", "events")}
     name, environment = servers.new_model(model={"fields": fields}, topics=topics, kafka={"driver": driver})
     with redis.from_url(servers.redis) as client:
         client.flushall()
 
-    def drain(role: str) -> float:
+    def drain(role: str, count: int = workers) -> float:
         with ExitStack() as stack:
             processes = [
-                stack.enter_context(Process([STREAMNB, role, "--drain"], environment)) for _ in range(workers)
+                stack.enter_context(Process([STREAMNB, role, "--drain"], environment)) for _ in range(count)
             ]
             for process in processes:
                 process.wait()
@@ -81,6 +104,7 @@ def streamnb(
         return status["examples"] == stream.events and status["tuned"]
 
     with stream.topic(f"{name}.predictions") as sink, stream.topic(f"{name}.dead-letters"):
+        starts = {"merger": drain("merger", 1)}
         before = redis_seconds(servers.redis)
         with Process([STREAMNB, "merger"], environment) as merger:
             learn = {"trainer": drain("trainer")}
@@ -88,6 +112,10 @@ def streamnb(
             merger.stop()
         learn |= {"merger": merger.cpu_seconds, "redis": (between := redis_seconds(servers.redis)) - before}
         score = {"scorer": drain("scorer"), "redis": redis_seconds(servers.redis) - between}
+        starts |= {"trainer": drain("trainer"), "scorer": drain("scorer")}
+        for task in learn, score:
+            own = {role: starts[role] for role in task.keys() & starts.keys()}
+            task |= {role: task[role] - own[role] for role in own} | {"starts": sum(own.values())}
         if workers == 1:
             stream.verify_length(sink, stream.events)
         costs = (

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-GENERATED = "zipf"
-
 Example = tuple[str, str]  # label, text
 
 

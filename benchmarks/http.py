@@ -9,7 +9,6 @@ connections on loopback, each with one request for one event under way.
 import argparse
 import asyncio
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -28,12 +27,11 @@ import uvloop
 from tests.servers import free_port
 
 from . import data
+from .report import markdown
+from .servers import ENVIRONMENT, STREAMNB
 
 # streamnb's field, and the peer's longest n-gram.
 CONTESTS = {"words and pairs": ('"text"', 2), "words": ('{ type = "text", family = "multinomial" }', 1)}
-STREAMNB = [sys.executable, "-P", "-m", "streamnb_workers"]
-ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith("STREAMNB_")}
-ENVIRONMENT["OPENBLAS_NUM_THREADS"] = "1"
 TEST_EVENTS = 2000
 
 
@@ -122,7 +120,7 @@ def accuracy(port: int, examples: list[data.Example]) -> float:
     return sum(answer == label for answer, (label, _) in zip(answers, examples, strict=True)) / len(examples)
 
 
-def contest(name: str, examples: list[data.Example], options: argparse.Namespace) -> Iterator[str]:
+def contest(name: str, examples: list[data.Example], options: argparse.Namespace) -> Iterator[list[str]]:
     kind, ngrams = CONTESTS[name]
     train, test = examples[:-TEST_EVENTS], examples[-TEST_EVENTS:]
     texts = [text for _, text in test]
@@ -131,10 +129,10 @@ def contest(name: str, examples: list[data.Example], options: argparse.Namespace
         (folder / "streamnb.toml").write_text(f"[model.fields]\ntext = {kind}\n")
         file = folder / "train.jsonl"
         file.write_text("".join(json.dumps({"label": label, "text": text}) + "\n" for label, text in train))
-        subprocess.run([*STREAMNB, "learn", file], cwd=folder, env=ENVIRONMENT, check=True)
+        subprocess.run([STREAMNB, "learn", file], cwd=folder, env=ENVIRONMENT, check=True)
         peer = [sys.executable, "-m", "benchmarks.peers.fastapi_scikit_learn", file, "--ngrams", str(ngrams)]
         ports = {
-            "streamnb": stack.enter_context(running([*STREAMNB, "serve"], folder)),
+            "streamnb": stack.enter_context(running([STREAMNB, "serve"], folder)),
             "FastAPI + scikit-learn": stack.enter_context(running(peer, Path(__file__).parents[1])),
         }
         # This warms both up as well.
@@ -148,10 +146,9 @@ def contest(name: str, examples: list[data.Example], options: argparse.Namespace
             lead = f"{median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})"
             for contender, results in zip(ports, zip(*rounds, strict=True), strict=True):
                 rate, typical_ms, slow_ms = map(median, zip(*results, strict=True))
-                yield (
-                    f"| {name} | {connections} | {contender} | {rate:,.0f} | {lead if contender == 'streamnb' else ''} "
-                    f"| {typical_ms:.2f} | {slow_ms:.2f} | {accuracies[contender]:.3f} |"
-                )
+                figures = f"{typical_ms:.2f}", f"{slow_ms:.2f}", f"{accuracies[contender]:.3f}"
+                ratio = lead if contender == "streamnb" else ""
+                yield [name, str(connections), contender, f"{rate:,.0f}", ratio, *figures]
 
 
 def main() -> None:
@@ -173,10 +170,8 @@ def main() -> None:
     else:
         examples = data.zipf(options.events)
     lines = [row for name in CONTESTS for row in contest(name, examples, options)]
-    print(
-        "| features | connections | server | requests a second | × the peer's | median ms | 99% ms | accuracy |"
-    )
-    print("|---" * 8 + "|", *lines, sep="\n")
+    columns = "features, connections, server, requests a second, × the peer's, median ms, 99% ms, accuracy"
+    print(markdown(columns.split(", "), lines))
 
 
 if __name__ == "__main__":

@@ -8,14 +8,13 @@ Run it while the machine is otherwise idle.
 import argparse
 import os
 import platform
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from . import data, report
-from .contenders import Result, peer, streamnb, wabbit
+from .contenders import Result, best_batches, peer, streamnb, wabbit
 from .servers import Servers, running
 from .stream import Stream, published
 
@@ -31,52 +30,61 @@ REAL_SETS = {
 WORDS = {"text": {"type": "text", "family": "multinomial"}}
 WARM_UP_EVENTS = 30_000
 RIVER_EVENTS = 5_000
+TRIAL_EVENTS = 180_000
 
 Contenders = dict[str, Callable[[], Result]]
 
 
+def fields_of(scenario: str, stream: Stream) -> dict[str, Any]:
+    if scenario == "tables":
+        return {
+            k: "category" if isinstance(v, str) else "number"
+            for k, v in stream.rows[0].items()
+            if k != "label"
+        }
+    return {"text": "text"} if scenario == "auto" else WORDS
+
+
 def contenders(scenario: str, servers: Servers, stream: Stream, args: argparse.Namespace) -> Contenders:
-    ours, theirs = partial(streamnb, servers, stream), partial(peer, servers, stream)
-    learner = partial(
-        theirs, "scikit_learn", args.peer_events or stream.events, "--batch-events", args.peer_batch
+    ours, theirs = (
+        partial(streamnb, servers, stream, fields_of(scenario, stream)),
+        partial(peer, servers, stream),
     )
+
+    def learner(module: str, *options: object) -> Callable[[], Result]:
+        batches = best_batches(partial(theirs, module, TRIAL_EVENTS, *options), args.peer_batches)
+        print(f"scikit-learn learns {batches[0]:,} at a time, and scores {batches[1]:,}", flush=True)
+        return partial(theirs, module, args.peer_events or stream.events, *options, batches=batches)
+
     bare = partial(theirs, "bare_loop", stream.events)
     match scenario:
         case "words":
             river = partial(theirs, "river_bayes", RIVER_EVENTS)
             return {
-                "streamnb": partial(ours, WORDS),
-                "scikit-learn": learner,
+                "streamnb": ours,
+                "scikit-learn": learner("scikit_learn"),
                 "River": river,
                 "bare loop": bare,
             }
         case "auto":
             return {
-                "streamnb": partial(ours, {"text": "text"}),
-                "scikit-learn": partial(learner, "--ngrams", 2),
+                "streamnb": ours,
+                "scikit-learn": learner("scikit_learn", "--ngrams", 2),
             }
         case "lists":
             drivers = {
-                "streamnb": partial(ours, WORDS),
-                "on kafka-python": partial(ours, WORDS, "kafka-python"),
+                "streamnb": ours,
+                "on kafka-python": partial(ours, "kafka-python"),
             }
             return drivers | {"Vowpal Wabbit": partial(wabbit, servers, stream)}
         case "tables":
-            fields = {
-                k: "category" if isinstance(v, str) else "number"
-                for k, v in stream.rows[0].items()
-                if k != "label"
-            }
-            learner = partial(theirs, "scikit_learn_table", args.peer_events or stream.events)
-            return {"streamnb": partial(ours, fields), "scikit-learn": learner}
+            return {"streamnb": ours, "scikit-learn": learner("scikit_learn_table")}
         case "kafka-python":
             return {
-                "streamnb": partial(ours, WORDS, scenario),
+                "streamnb": partial(ours, scenario),
                 "bare loop": partial(bare, "--driver", scenario),
             }
-    return {"streamnb": partial(ours, WORDS)} | {
-        f"{n} of each": partial(ours, WORDS, workers=n) for n in (2, 4, 8)
-    }
+    return {"streamnb": ours} | {f"{n} of each": partial(ours, workers=n) for n in (2, 4, 8)}
 
 
 def rows_of(scenario: str, name: str, args: argparse.Namespace) -> list[dict[str, Any]]:
@@ -106,11 +114,12 @@ def arguments() -> argparse.Namespace:
         help="time scikit-learn on the first N only, without its start",
     )
     add(
-        "--peer-batch",
+        "--peer-batches",
         type=int,
-        default=30_000,
+        nargs="+",
+        default=[1000, 3000, 10_000, 30_000, 90_000],
         metavar="N",
-        help="scikit-learn's batch; default: %(default)s",
+        help=f"scikit-learn gets the best of these in a trial on {TRIAL_EVENTS:,} events; default: %(default)s",
     )
     add("--repeats", type=int, default=3, metavar="R", help="default: %(default)s")
     args = parser.parse_args()
@@ -129,18 +138,18 @@ def main() -> None:
         for scenario in args.scenarios:
             per_message = 100 if scenario == "lists" else 1
             for name in args.sets or [*(REAL_SETS[scenario] if args.data else ()), "generated"]:
-                print(f"{scenario} on {name}", file=sys.stderr)
+                print(f"\n{scenario} on {name}", flush=True)
                 rows = rows_of(scenario, name, args)
                 # Each set may reach code that has not been compiled yet.
                 with published(servers.kafka, rows, WARM_UP_EVENTS, per_message) as stream:
-                    contenders(scenario, servers, stream, args)["streamnb"]()
+                    streamnb(servers, stream, fields_of(scenario, stream))
                 with published(servers.kafka, rows, args.events, per_message) as stream:
                     players = contenders(scenario, servers, stream, args)
                     rounds = [
                         {player: play() for player, play in players.items()} for _ in range(args.repeats)
                     ]
                 results = {player: [one[player] for one in rounds] for player in players}
-                print(f"\n{scenario} on {name}\n\n{report.table(results)}", flush=True)
+                print(f"\n{report.table(results)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -72,9 +72,9 @@ _REASON_PATTERNS = {
     "unreadable": r"decode:",
     "no_label": r"validate:the event has no label",
     "bad_label": r"validate:the label ",
+    "feedback": r"validate:the event has none of the model's fields, and no event with the id",
     "no_fields": r"validate:the event has none of",
     "bad_value": r"validate:",
-    "feedback": r"feedback:",
     "other": r"",
 }
 REASONS = tuple(_REASON_PATTERNS)
@@ -144,12 +144,3 @@ def exposition(model: str, samples: Iterable[Sample]) -> bytes:
             return [family(metric, values) for metric, values in series.items() if values]
 
     return generate_latest(Scrape())
-
-
-def table() -> str:
-    """The table in docs/operations.md."""
-    rows = [
-        f"| `{metric.name}` | {metric.kind} | {', '.join(metric.labels)} | {metric.meaning} |"
-        for metric in METRICS
-    ]
-    return "\n".join(["| Metric | Type | Labels | Meaning |", "|---|---|---|---|", *rows])

@@ -1,4 +1,4 @@
-"""Tuning inside the merger: a slice between batches, and a rest nine times as long as the work."""
+"""Tuning inside the merger: a slice between batches, and then a rest far longer than the work."""
 
 import time
 from collections.abc import Iterator
@@ -6,7 +6,11 @@ from collections.abc import Iterator
 from streamnb.bayes import tuning
 from streamnb.bayes.model import Model
 
-SHARE_OF_TIME = 0.1
+_SLICE_S = 0.004
+_REST_PER_WORK = 9
+# While labels flow into a model whose weights have settled.
+_LONG_REST_PER_WORK = 99
+_QUIET_S = 0.5
 
 
 class Tuner:
@@ -15,21 +19,35 @@ class Tuner:
         self._rests = rests
         self._model: Model | None = None
         self._steps: Iterator[None] | None = None
-        self._worked_s = 0.0
-        self._rested_at_s = time.monotonic() + 0.3
+        self._worked_s = 0.3 / _REST_PER_WORK
+        self._finished_s = self._changed_s = time.monotonic()
+        self._changes = 0
 
     def has_work(self, model: Model | None) -> bool:
         if model is not self._model:
             self._model, self._steps = model, None
-        rested = not self._rests or time.monotonic() >= self._rested_at_s
-        return self._steps is not None or bool(model and rested and tuning.is_due(model))
+        if not model or self._steps:
+            return bool(model)
+        now_s = time.monotonic()
+        if model.state.changes != self._changes:
+            self._changes, self._changed_s = model.state.changes, now_s
+        rested = (now_s - self._finished_s) / self._worked_s if self._rests else _LONG_REST_PER_WORK
+        if rested < _REST_PER_WORK or not tuning.is_due(model):
+            return False
+        return (
+            rested >= _LONG_REST_PER_WORK
+            or now_s > self._changed_s + _QUIET_S
+            or not tuning.is_settled(model)
+        )
 
     def work(self, model: Model) -> None:
         """One slice. The last gives the model its new weights."""
         started_s = time.monotonic()
-        self._steps = self._steps or tuning.steps(model)
-        finished = next(self._steps, True)
+        if not self._steps:
+            self._steps, self._worked_s = tuning.steps(model), 1e-6
+        for _ in self._steps:
+            if time.monotonic() > started_s + _SLICE_S:
+                break
+        else:
+            self._steps, self._finished_s = None, time.monotonic()
         self._worked_s += time.monotonic() - started_s
-        if finished:
-            self._rested_at_s = time.monotonic() + self._worked_s * (1 / SHARE_OF_TIME - 1)
-            self._steps, self._worked_s = None, 0.0

@@ -13,12 +13,16 @@ import msgpack
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
 
 STALL_SECONDS = 60
+_CLOCK = {"start": 0.0, "end": 0.0}
 
 Task = Callable[[argparse.Namespace], int]
 
 
 def serve(learn: Task, score: Task) -> None:
-    """Run a peer's process. A task returns the events that it took, which are printed with its CPU time."""
+    """Run a peer's process. A task returns the events that it took, which are printed.
+
+    So is its CPU time from the first batch's arrival to the last one's end, without loading or saving a model.
+    """
     # A batch holds no cycles, and collecting while it is built would only slow the peer.
     gc.disable()
     parser = argparse.ArgumentParser()
@@ -33,9 +37,8 @@ def serve(learn: Task, score: Task) -> None:
     parser.add_argument("--ngrams", type=int, default=1)
     parser.add_argument("--driver", default="confluent")
     args = parser.parse_args()
-    started = time.process_time()
     events = {"learn": learn, "score": score}[args.task](args)
-    print(json.dumps({"events": events, "seconds": time.process_time() - started}))
+    print(json.dumps({"events": events, "seconds": _CLOCK["end"] - _CLOCK["start"]}))
 
 
 def decoded(args: argparse.Namespace) -> Iterator[list[dict[str, Any]]]:
@@ -75,7 +78,9 @@ def batches(servers: str, topic: str, events: int, batch_events: int) -> Iterato
         while events:
             # Asking for more than is left would wait out the timeout.
             if batch := consumer.consume(min(batch_events, events), timeout=5):
+                _CLOCK["start"] = _CLOCK["start"] or time.process_time()
                 yield batch
+                _CLOCK["end"] = time.process_time()
                 consumer.commit(asynchronous=True)
                 events -= len(batch)
                 deadline = time.monotonic() + STALL_SECONDS

@@ -21,6 +21,7 @@ _FIELD_RIDGE = 10.0
 # A field that seems to say nothing still decides between classes that are otherwise tied.
 _LEAST_FIELD_WEIGHT = 1e-4
 _RETUNE_SHARE = 0.1
+_SETTLED_ROWS = 30_000
 _ONLY_ROWS_WORTH = 10
 # Sums are divided by a typical row's weight.
 _LEAST_WEIGHT = 1e-200
@@ -37,9 +38,17 @@ def is_due(model: Model) -> bool:
         return False
     if not tuning or tuning.changes < 0 or state.changes - tuning.changes > _RETUNE_SHARE * tuning.rows:
         return True
-    return (
-        bool(tuning.blends) and not tuning.thinnest / THINNER <= thinnest_share(state) <= 5 * tuning.thinnest
-    )
+    return not _suits_classes(model, tuning)
+
+
+def is_settled(model: Model) -> bool:
+    """Whether the weights were fitted on so many rows, of classes like today's, that new ones can wait."""
+    tuning = model.tuning
+    return bool(tuning and tuning.rows >= _SETTLED_ROWS and _suits_classes(model, tuning))
+
+
+def _suits_classes(model: Model, tuning: Tuning) -> bool:
+    return not tuning.blends or tuning.thinnest / THINNER <= thinnest_share(model.view) <= 5 * tuning.thinnest
 
 
 def tune(model: Model) -> None:

@@ -33,7 +33,7 @@ class Draft:
         self._unchanged = header.unchanged("checkpoint")
         self._in_use = {old.id, old.previous_id} if old else set()
         unfinished = [other for other in self._store.table(INDEX) if other not in self._in_use]
-        put = {(INDEX, self._id): b"0"} | {(INDEX, other): None for other in unfinished}
+        put: Cells = {**{(INDEX, other): None for other in unfinished}, (INDEX, self._id): b"0"}
         expect = header.unchanged(UPDATES, "checkpoint")
         self._store.apply(Change(expect, drop=list(map(table, unfinished)), put=put))
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from streamnb import backend
+from streamnb.bayes import state
 from streamnb.errors import NoModelError, UnavailableError
 from streamnb.replica import Replica
 from streamnb.store.header import DELTAS, UPDATES
@@ -59,9 +60,9 @@ def step_of(change):
         if (META, key) in change.put:
             return step
     tables = {table for table, _ in change.put}
-    if "checkpoints" in tables:
-        return "begin checkpoint"
-    return "write chunk" if any(table.startswith("checkpoint:") for table in tables) else None
+    if any(table.startswith("checkpoint:") for table in tables):
+        return "write chunk"
+    return "begin checkpoint" if "checkpoints" in tables else None
 
 
 class Tap:
@@ -195,6 +196,8 @@ def launch(folder, log, arguments, requests, strikes, fault, without):
         del os.environ[variable]
     os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 2)
     faulthandler.enable()
+    # So that even a small model's checkpoint is written over several versions.
+    state.PIECE_CELLS = 200
     sys.argv = ["streamnb", *arguments]
     Launcher(requests, strikes, fault, without).install()
     main()

@@ -73,7 +73,8 @@ def test_rules_and_panels_name_only_metrics_and_labels_that_exist():
 
 def test_the_docs_have_every_metric_and_alert():
     docs = (ROOT / "docs/operations.md").read_text()
-    assert f"\n\n{metrics.table()}\n\n" in docs, "Paste in the result of workers.metrics.table()."
+    rows = [f"| `{m.name}` | {m.kind} | {', '.join(m.labels)} | {m.meaning} |" for m in metrics.METRICS]
+    assert re.findall(r"^\| `streamnb_.*", docs, re.M) == rows
     assert all(f"`{reason}`" in docs.partition("`reason` is one of")[2] for reason in metrics.REASONS)
     assert re.findall(r"^\| `(Streamnb\w+)`", docs, re.M) == [rule["alert"] for rule in RULES]
 

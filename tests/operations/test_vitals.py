@@ -15,7 +15,7 @@ import msgspec
 import pytest
 import redis
 
-from streamnb import roster
+from streamnb import feedback, roster
 from streamnb.features.messages import Refusal
 from tests.deployment import WORDS, Deployment
 from tests.operations.scraping import get, logged_ports, series
@@ -111,6 +111,11 @@ def test_every_listed_metric_is_offered(embedded):
 def test_a_message_cannot_choose_its_reason():
     assert metrics.reason_kind(Refusal(0, None, "validate", 'n is "decode:the schema 1"')) == "bad_value"
     assert metrics.reason_kind(Refusal(0, None, "a later stage", "anything")) == "other"
+
+
+def test_a_late_label_without_its_event_has_a_reason_of_its_own(embedded):
+    reason = feedback.unknown_id(embedded.config, feedback.Late("e1", "spam", None, (0, 0)))
+    assert metrics.reason_kind(Refusal(0, None, "validate", reason)) == "feedback"
 
 
 def test_a_stuck_loop_fails_healthz_until_it_turns_again(embedded):

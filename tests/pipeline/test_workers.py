@@ -6,7 +6,6 @@ import msgpack
 import pytest
 
 from streamnb.errors import NoModelError
-from streamnb.replica import Replica
 from tests.states import texts
 from tests.waiting import wait_for
 from workers.dead_letters import CUT, PREFIX
@@ -185,30 +184,6 @@ def test_one_merger_leads_and_a_standby_takes_over(anywhere):
     assert anywhere.status()["version"] == 0
     leader.close()
     wait_for(lambda: standby.step() or anywhere.status()["examples"] == 100, 10, "the standby to lead")
-
-
-def test_checkpoints_keep_the_logs_small_and_replicas_whole(anywhere):
-    anywhere.configure(merger={"max_log_bytes": 200_000}, trainer={"batch_messages": 100})
-    events = texts(6000)
-    anywhere.send("labeled", events)
-    trainer, merger = anywhere.worker(Trainer, drain=True), anywhere.worker(Merger)
-    quick, slow = Replica(anywhere.backend.journal), Replica(anywhere.backend.journal)
-    slow.catch_up()
-    checkpoints = set()
-    while not trainer.stop.is_set():
-        trainer.step()
-        merger.step()
-        quick.refresh()
-        checkpoints.add((header := anywhere.backend.journal.header()).checkpoint)
-        assert header.log_bytes < 200_000
-    trainer.close()
-    merger.close()
-    anywhere.drain(Merger)
-    assert len(checkpoints) > 5
-    for replica in quick, slow:
-        replica.catch_up()
-        assert replica.copy.model.state.examples == 6000
-    anywhere.assert_learned(events)
 
 
 def test_status_shows_live_quality_and_the_budget(embedded):

@@ -28,4 +28,5 @@ def main() -> None:
         say(f"streamnb: {error}", logging.ERROR)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
     finally:
+        # Or the interpreter would sweep them all as it exits.
         gc.freeze()

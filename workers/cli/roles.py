@@ -1,7 +1,6 @@
 """The commands that run workers."""
 
 import _thread
-import gc
 import logging
 import os
 import signal
@@ -73,8 +72,6 @@ def _work(call: Invocation, role: str, supervised: bool, **options: Any) -> None
 def _run_worker(call: Invocation, role: str, stop: Stop, options: dict[str, Any]) -> None:
     import importlib
 
-    # Each batch makes many short-lived objects and no cycles; the libraries make many that live for ever.
-    gc.set_threshold(200_000, 20, 20)
     from ..probes import offered
 
     # The probes answer first, since loading a large model takes a while.
@@ -83,7 +80,6 @@ def _run_worker(call: Invocation, role: str, stop: Stop, options: dict[str, Any]
         worker = kind(backend, stop, **options)
         probes.add(worker.vitals)
         worker.run()
-        gc.freeze()
 
 
 @command(_FLAGS, log_level=logging.INFO)

@@ -1,0 +1,61 @@
+"""Checkpoints that the merger writes between batches."""
+
+import pytest
+
+from streamnb.bayes import state
+from streamnb.replica import Replica
+from streamnb.store import checkpoints
+from tests.states import texts
+from workers.merger import Merger
+from workers.trainer import Trainer
+
+
+def test_checkpoints_keep_the_logs_small_and_replicas_whole(anywhere):
+    anywhere.configure(merger={"max_log_bytes": 200_000}, trainer={"batch_messages": 100})
+    events = texts(6000)
+    anywhere.send("labeled", events)
+    trainer, merger = anywhere.worker(Trainer, drain=True), anywhere.worker(Merger)
+    quick, slow = Replica(anywhere.backend.journal), Replica(anywhere.backend.journal)
+    slow.catch_up()
+    checkpoints = set()
+    while not trainer.stop.is_set():
+        trainer.step()
+        merger.step()
+        quick.refresh()
+        checkpoints.add((header := anywhere.backend.journal.header()).checkpoint)
+        assert header.log_bytes < 200_000
+    trainer.close()
+    merger.close()
+    anywhere.drain(Merger)
+    assert len(checkpoints) > 5
+    for replica in quick, slow:
+        replica.catch_up()
+        assert replica.copy.model.state.examples == 6000
+    anywhere.assert_learned(events)
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_versions_go_on_while_a_checkpoint_is_written(embedded, monkeypatch, interrupted):
+    monkeypatch.setattr(state, "PIECE_CELLS", 500)
+    embedded.configure(merger={"max_log_bytes": 1 << 30})
+    embedded.send("labeled", events := texts(6000, vocabulary=100_000))
+    embedded.drain(Trainer, Merger)
+    journal = embedded.backend.journal
+    embedded.configure(merger={"max_log_bytes": 3 * journal.header().log_bytes // 2})
+    merger, versions = embedded.worker(Merger), set()
+    while not journal.header().checkpoint:
+        embedded.send("labeled", more := texts(3, len(events), vocabulary=100_000))
+        events += more
+        embedded.drain(Trainer)
+        if interrupted and len(versions) == 2:
+            # The first merger stands by while another publishes, and then has to begin again.
+            journal.store.lease(merger._holder, 0)
+            embedded.configure(merger={"max_log_bytes": 1 << 30})
+            embedded.drain(Merger)
+            merger._stand_by()
+        merger.step()
+        if journal.store.table(checkpoints.INDEX):
+            versions.add(journal.header().updates_head)
+    merger.close()
+    assert len(versions) > 3
+    embedded.assert_learned(events)
