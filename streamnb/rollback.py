@@ -10,13 +10,13 @@ from datetime import UTC, datetime
 from .backend import Backend
 from .bayes import wire
 from .bayes.model import Model
+from .broker.protocol import Offsets
 from .errors import ConfigError, FormatError, GapError, NoModelError, StreamnbError
 from .gaps import gaps
 from .replica import Replica
 from .store import generations, records, snapshots
 from .store.generations import Beginning
 from .store.header import DELTAS, Header, Skip, difference
-from .store.journal import Offsets
 from .store.protocol import META, Change, Conflict
 from .store.records import Commit
 from .store.registry import SharedRegistry

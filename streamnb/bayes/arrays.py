@@ -36,10 +36,11 @@ class _DiskCache(FunctionCache):  # type: ignore[misc]
 def kernel(function: F) -> F:
     """Compile on first call, and keep the result on disk where a folder is writable.
 
-    A kernel checks no bounds, so its arrays must have been validated. It may call only kernels of its own
-    file: the disk cache does not notice an edit to another file.
+    A kernel checks no bounds, so its arrays must have been validated. It cannot make an array, which spares
+    its loops all reference counting. It may call only kernels of its own file: the disk cache does not notice
+    an edit to another file.
     """
-    compiled = numba.njit(function, error_model="numpy", no_cfunc_wrapper=True)
+    compiled = numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
     with suppress(RuntimeError):
         compiled._cache = _DiskCache(function)
     return cast(F, compiled)
@@ -68,14 +69,15 @@ prefetch: Callable[[NDArray[Any], Any], None] = intrinsic(_prefetch)
 def starts_of(lengths: NDArray[Any]) -> Ints:
     """Where each run of these lengths begins, and where the last one ends."""
     starts = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=starts[1:])
+    np.add.accumulate(lengths, dtype=np.int64, out=starts[1:])
     return starts
 
 
 def runs(firsts: Ints, lengths: Ints) -> Ints:
     """The indices `first, first + 1, ...` of every run, end to end."""
     starts = starts_of(lengths)
-    return np.repeat(firsts - starts[:-1], lengths) + np.arange(starts[-1])
+    indices: Ints = (firsts - starts[:-1]).repeat(lengths) + np.arange(starts[-1])
+    return indices
 
 
 def grown(array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:

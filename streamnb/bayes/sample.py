@@ -46,7 +46,7 @@ def draw(
     `earlier_rows` is a lower bound on the rows already learned. The more there are, the fewer of this
     batch can displace one, so a long stream pays next to nothing.
     """
-    added = np.flatnonzero(targets.weights > 0)
+    added = (targets.weights > 0).nonzero()[0]
     ranks = random.standard_exponential(len(added))
     expected = MAX_ROWS * len(added) / max(len(added) + earlier_rows, 1)
     if half_life_s and targets.times_s is not None:
@@ -64,9 +64,9 @@ def _fitting(rows: Rows, candidates: Ints, ranks: Floats) -> Ints:
     features = np.zeros(len(candidates), np.int64)
     for column in rows.columns.values():
         features += column.starts[candidates + 1] - column.starts[candidates]
-    order = np.argsort(ranks)
+    order = ranks.argsort()
     order = order[features[order] <= MAX_ROW_FEATURES][:MAX_ROWS]
-    fitting: Ints = order[np.cumsum(features[order]) <= MAX_FEATURES]
+    fitting: Ints = order[features[order].cumsum() <= MAX_FEATURES]
     return fitting
 
 

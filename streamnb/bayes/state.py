@@ -13,7 +13,7 @@ from .delta import CellDelta, Delta, MomentDelta, net
 from .moments import Moments
 from .rows import BINNED_GROUPS, TEXT_GROUPS
 from .sample import Reservoir
-from .table import Table
+from .table import Table, add_rows
 
 MAX_CLASSES = 65_535
 PIECE_CELLS = 100_000
@@ -96,8 +96,7 @@ class State:
         places = self._admit(delta.labels)
         self._advance(delta)
         factor = self.decay(delta.reference_s, self.reference_s)
-        kept = places >= 0
-        np.add.at(self.weights.T, places[kept], delta.weights.T[kept] * factor)
+        add_rows(self.weights, delta.weights, places, factor)
         for name, part in delta.fields.items():
             self.fields[name].merge(part, places, factor)  # type: ignore[arg-type]
         self.examples += delta.examples

@@ -135,7 +135,7 @@ class Table:
         self._add(delta.keys, delta.classes, delta.sums, places, factor)
         if tally["recount"] or tally["end"] > _MOST_ROOM_PER_CELL * tally["cells"] + layout.LARGEST_BLOCK:
             self._rebuild(1.0)
-        _add_rows(self.rows, delta.rows, places, factor)
+        add_rows(self.rows, delta.rows, places, factor)
 
     def rescale(self, factor: float) -> None:
         self.rows *= factor
@@ -247,7 +247,7 @@ def _with_room(array: NDArray[Any], length: int) -> NDArray[Any]:
 
 
 @kernel
-def _add_rows(rows: Floats, more: Floats, places: Ints, factor: float) -> None:
+def add_rows(rows: Floats, more: Floats, places: Ints, factor: float) -> None:
     for theirs in range(len(places)):
         if places[theirs] >= 0:
             for side in range(2):

@@ -175,23 +175,42 @@ def _add_absences(
 
 
 def gaussian_terms(moments: Moments, variance_share: float = VARIANCE_SHARE) -> GaussianTerms:
-    weight, mean, m2 = moments.net()
-    if not weight.size:
-        return GaussianTerms(mean.T.copy(), m2.T.copy())
-    had = weight > 0
-    seen = had.any(axis=0)
-    total = np.where(seen, weight.sum(axis=0), 1)
-    # Measured from one class's mean, the pooled mean of a constant is that very constant.
-    anchor = np.take_along_axis(mean, weight.argmax(axis=0)[None], axis=0)
-    pooled_mean = anchor + (weight / total * (mean - anchor)).sum(axis=0)
-    pooled_variance = (m2 / total + weight / total * (mean - pooled_mean) ** 2).sum(axis=0)
+    weight, mean, m2 = map(np.ascontiguousarray, moments.net())
     floor = MIN_VARIANCE
     if moments.moments[1].any():
         # Subtraction leaves noise in the means, which must not pass for a difference between classes.
-        floor += (1e-13 * np.abs(moments.moments[..., 1]).max()) ** 2
-    epsilon = max(variance_share * pooled_variance.max(), floor)
-    variance = np.where(had, m2 / np.where(had, weight, 1), pooled_variance) + epsilon
-    return GaussianTerms(np.where(had, mean, pooled_mean).T.copy(), (variance * seen).T.copy())
+        floor += (1e-13 * float(np.abs(moments.moments[..., 1]).max())) ** 2
+    terms = GaussianTerms(np.zeros(weight.shape[::-1]), np.zeros(weight.shape[::-1]))
+    _gaussian_terms(weight, mean, m2, float(variance_share), floor, terms.mean, terms.variance)
+    return terms
+
+
+@kernel
+def _gaussian_terms(
+    weight: Floats, mean: Floats, m2: Floats, share: float, floor: float, means: Floats, variances: Floats
+) -> None:
+    classes, size = weight.shape
+    largest = 0.0
+    for d in range(size):
+        total, heaviest = 0.0, 0
+        for c in range(classes):
+            total += weight[c, d]
+            heaviest = c if weight[c, d] > weight[heaviest, d] else heaviest
+        shift = pooled = 0.0
+        for c in range(classes if total else 0):
+            shift += weight[c, d] / total * (mean[c, d] - mean[heaviest, d])
+        for c in range(classes):
+            # Measured from one class's mean, the pooled mean of a constant is that very constant.
+            means[d, c] = mean[heaviest, d] + shift
+            if weight[c, d] > 0:
+                pooled += m2[c, d] / total + weight[c, d] / total * (mean[c, d] - means[d, c]) ** 2
+                means[d, c] = mean[c, d]
+        for c in range(classes):
+            variances[d, c] = m2[c, d] / weight[c, d] if weight[c, d] > 0 else pooled if total else -np.inf
+        largest = max(largest, pooled)
+    for d in range(size):
+        for c in range(classes):
+            variances[d, c] = max(variances[d, c] + max(share * largest, floor), 0.0)
 
 
 def check_terms(terms: Terms, state: State) -> Terms:

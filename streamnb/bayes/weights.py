@@ -33,8 +33,7 @@ class Tuning(Struct, frozen=True):
 
 
 def tunable(model: ModelConfig, state: State) -> bool:
-    wanted = model.calibrate or any(field.family == "auto" for field in model.fields.values())
-    return wanted and state.examples >= FEWEST_ROWS and int((state.net_weights > 0).sum()) > 1
+    return model.tunes and state.examples >= FEWEST_ROWS and int((state.net_weights > 0).sum()) > 1
 
 
 def thinnest_share(state: State) -> float:

@@ -1,12 +1,19 @@
--- One Change. KEYS[1] is the meta table. ARGV is steps of four: operation, index into KEYS, name, value.
+-- One Change. KEYS[1] is the meta table. ARGV is steps: operation, index into KEYS, a count, so many arguments.
 -- Lua does not roll back, so the caller puts every check before the first write.
 local appended = ''
-for i = 1, #ARGV, 4 do
-  local operation, key, name, value = ARGV[i], KEYS[tonumber(ARGV[i + 1])], ARGV[i + 2], ARGV[i + 3]
+local last = 0
+while last < #ARGV do
+  local operation, key, first = ARGV[last + 1], KEYS[tonumber(ARGV[last + 2])], last + 4
+  last = last + 3 + tonumber(ARGV[last + 3])
+  local name, value = ARGV[first], ARGV[first + 1]
   if operation == 'equal' then
-    if redis.call('HGET', key, name) ~= value then return 'conflict' end
+    for i = first, last, 2 do
+      if redis.call('HGET', key, ARGV[i]) ~= ARGV[i + 1] then return 'conflict' end
+    end
   elseif operation == 'absent' then
-    if redis.call('HEXISTS', key, name) == 1 then return 'conflict' end
+    for i = first, last do
+      if redis.call('HEXISTS', key, ARGV[i]) == 1 then return 'conflict' end
+    end
   elseif operation == 'holds' then
     local entry = redis.call('XRANGE', key, name, name)[1]
     if not entry or entry[2][2] ~= value then return 'conflict' end
@@ -20,21 +27,21 @@ for i = 1, #ARGV, 4 do
   elseif operation == 'drop' then
     redis.call('UNLINK', key)
   elseif operation == 'put' then
-    redis.call('HSET', key, name, value)
+    redis.call('HSET', key, unpack(ARGV, first, last))
   elseif operation == 'delete' then
-    redis.call('HDEL', key, name)
+    redis.call('HDEL', key, unpack(ARGV, first, last))
   elseif operation == 'trim' then
     redis.call('XTRIM', key, 'MINID', name)
   elseif operation == 'count' then
     redis.call('HINCRBY', key, name, value)
   elseif operation == 'append' then
-    local log, token = string.match(name, '^(.*):(.*)$')
+    local log, token = name, value
     local previous = redis.call('HGET', KEYS[1], log)
     local sequence = string.format('%d', string.match(previous, '^%d+') + 1)
     appended = sequence .. ':' .. token
     -- The payload has an entry of its own, or `holds` would have to copy it.
     redis.call('XADD', key, sequence .. '-0', 'position', appended, 'previous', previous)
-    redis.call('XADD', key, sequence .. '-1', 'payload', value)
+    redis.call('XADD', key, sequence .. '-1', 'payload', ARGV[last])
     redis.call('HSET', KEYS[1], log, appended)
   end
 end

@@ -53,12 +53,12 @@ class Draft:
         new = Checkpoint(self._id, self._chunks, header.updates_head, header.merged, kept_id, kept_bytes)
         swept, oldest = self._in_use - {kept_id, ""}, old if keep_previous else new
         put = {(INDEX, other): None for other in swept}
-        put |= {(META, "checkpoint"): msgspec.json.encode(new), (META, "pressure"): None}
+        own = {(META, "checkpoint"): msgspec.json.encode(new), (META, "pressure"): None}
         self._store.apply(
             Change(
                 {**header.unchanged(UPDATES), **self._intact()},
                 drop=list(map(table, swept)),
-                put=put,
+                put={**put, **own},
                 trim={UPDATES: sequence(oldest.position), DELTAS: sequence(oldest.merged)} if oldest else {},
                 freed_bytes=(old.previous_log_bytes if old else 0) + log_bytes - kept_bytes,
             )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..database import Database
-from .protocol import LOG_BYTES, META, Change, Conflict, Entry, FullError, sequence
+from .protocol import LOG_BYTES, META, Change, Conflict, Entry, FullError, by_table, sequence
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS store_values (
@@ -17,6 +17,8 @@ CREATE TABLE IF NOT EXISTS store_entries (
     payload BLOB NOT NULL, PRIMARY KEY (model, name, sequence));
 CREATE TABLE IF NOT EXISTS store_leases (model TEXT PRIMARY KEY, holder TEXT NOT NULL, until_s REAL NOT NULL);
 """
+# Every SQLite takes this many parameters, and two more.
+_KEYS_AT_ONCE = 900
 
 
 class EmbeddedStore:
@@ -38,7 +40,7 @@ class EmbeddedStore:
 
     def get(self, table: str, keys: Sequence[str]) -> list[bytes | None]:
         with self._database.transaction() as db:
-            return [self._value(db, table, key) for key in keys]
+            return self._values(db, table, keys)
 
     def entries(self, log: str, after: int, count: int, wait_s: float = 0) -> list[Entry]:
         def look() -> list[Entry]:
@@ -59,8 +61,8 @@ class EmbeddedStore:
             for name in change.drop:
                 db.execute("DELETE FROM store_values WHERE model = ? AND name = ?", (model, name))
                 db.execute("DELETE FROM store_entries WHERE model = ? AND name = ?", (model, name))
-            for (table, key), value in change.put.items():
-                self._put(db, table, key, value)
+            for table, values in by_table(change.put).items():
+                self._put(db, table, values)
             for log, last in change.trim.items():
                 db.execute(
                     "DELETE FROM store_entries WHERE model = ? AND name = ? AND sequence <= ?",
@@ -69,14 +71,14 @@ class EmbeddedStore:
             log, payload = change.append or ("", b"")
             if len(payload) != change.freed_bytes:
                 log_bytes = int(self._value(db, META, LOG_BYTES) or 0) + len(payload) - change.freed_bytes
-                self._put(db, META, LOG_BYTES, b"%d" % log_bytes)
+                self._put(db, META, {LOG_BYTES: b"%d" % log_bytes})
             if not change.append:
                 return ""
             previous = (self._value(db, META, log) or b"").decode()
             position = f"{sequence(previous) + 1}:{secrets.token_hex(8)}"
             entry = (model, log, sequence(position), position, previous, payload)
             db.execute("INSERT INTO store_entries VALUES (?, ?, ?, ?, ?, ?)", entry)
-            self._put(db, META, log, position.encode())
+            self._put(db, META, {log: position.encode()})
             return position
 
     def lease(self, holder: str, seconds: float) -> bool:
@@ -93,8 +95,9 @@ class EmbeddedStore:
         self._database.close()
 
     def _check(self, db: sqlite3.Connection, change: Change) -> None:
-        if any(self._value(db, table, key) != value for (table, key), value in change.expect.items()):
-            raise Conflict
+        for table, values in by_table(change.expect).items():
+            if self._values(db, table, list(values)) != list(values.values()):
+                raise Conflict
         if change.expect_entry:
             log, position = change.expect_entry
             query = "SELECT position FROM store_entries WHERE model = ? AND name = ? AND sequence = ?"
@@ -107,16 +110,26 @@ class EmbeddedStore:
             raise FullError(f"the logs in {self.address} have reached merger.max_log_bytes")
 
     def _value(self, db: sqlite3.Connection, table: str, key: str) -> bytes | None:
-        query = "SELECT value FROM store_values WHERE model = ? AND name = ? AND key = ?"
-        row = db.execute(query, (self._model, table, key)).fetchone()
-        return row[0] if row else None
+        return self._values(db, table, [key])[0]
 
-    def _put(self, db: sqlite3.Connection, table: str, key: str, value: bytes | None) -> None:
-        if value is None:
-            db.execute(
-                "DELETE FROM store_values WHERE model = ? AND name = ? AND key = ?", (self._model, table, key)
-            )
-        else:
-            db.execute(
-                "INSERT OR REPLACE INTO store_values VALUES (?, ?, ?, ?)", (self._model, table, key, value)
-            )
+    def _values(self, db: sqlite3.Connection, table: str, keys: Sequence[str]) -> list[bytes | None]:
+        found: dict[str, bytes] = {}
+        # In the index's order, neighbouring keys share its pages.
+        ordered = sorted(keys)
+        for first in range(0, len(ordered), _KEYS_AT_ONCE):
+            some = ordered[first : first + _KEYS_AT_ONCE]
+            marks = ",".join("?" * len(some))
+            query = f"SELECT key, value FROM store_values WHERE model = ? AND name = ? AND key IN ({marks})"
+            found.update(db.execute(query, (self._model, table, *some)))
+        return list(map(found.get, keys))
+
+    def _put(self, db: sqlite3.Connection, table: str, values: dict[str, bytes | None]) -> None:
+        rows = [(self._model, table, key, values[key]) for key in sorted(values)]
+        db.executemany(
+            "DELETE FROM store_values WHERE model = ? AND name = ? AND key = ?",
+            [row[:3] for row in rows if row[3] is None],
+        )
+        db.executemany(
+            "INSERT OR REPLACE INTO store_values VALUES (?, ?, ?, ?)",
+            [row for row in rows if row[3] is not None],
+        )

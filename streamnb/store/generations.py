@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 
 from ..bayes.model import Model
+from ..broker.protocol import Offsets
 from . import checkpoints, records
 from .header import UPDATES, Checkpoint, Header, Lineage, Skip, fresh, numbered
-from .journal import CLASSES, GENERATION_TABLES, HELD, REPORTS, Journal, Offsets, Summary
+from .journal import CLASSES, GENERATION_TABLES, HELD, REPORTS, Journal, Summary
 from .protocol import META, Change, Conflict, sequence
 from .records import Progress
 

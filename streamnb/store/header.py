@@ -1,6 +1,7 @@
 """The meta table: everything that a write is conditional on, read in one piece."""
 
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ FORMAT_VERSION = 1
 
 # The two logs. Each one's head is kept in the meta table under its name.
 DELTAS, UPDATES = "deltas", "updates"
+_NUMBERED = {"offset", "origin", "beginning", "turn", "size"}
 
 
 class Checkpoint(Struct, frozen=True):
@@ -85,25 +87,25 @@ class Header:
 
     @staticmethod
     def parse(raw: dict[str, bytes], address: str) -> "Header":
-        def prefixed(prefix: str) -> dict[str, int]:
-            return {
-                key.removeprefix(prefix): int(value) for key, value in raw.items() if key.startswith(prefix)
-            }
-
+        numbers: defaultdict[str, dict[Any, int]] = defaultdict(dict)
         try:
             if (version := int(raw["format"])) > FORMAT_VERSION:
                 raise FormatError(
                     f"the model in {address} has format {version}, and this release reads up to {FORMAT_VERSION}. "
                     "Upgrade streamnb."
                 )
+            for key, value in raw.items():
+                kind, _, name = key.partition(":")
+                if kind in _NUMBERED:
+                    numbers[kind][name if kind == "size" else int(name)] = int(value)
             return Header(
                 raw,
                 raw["generation"].decode(),
                 msgspec.json.decode(raw["fold_settings"], type=dict[str, Any]),
                 raw["topic"].decode() if "topic" in raw else None,
-                {int(partition): offset for partition, offset in prefixed("offset:").items()},
-                {int(partition): offset for partition, offset in prefixed("origin:").items()},
-                prefixed("size:"),
+                numbers["offset"],
+                numbers["origin"],
+                numbers["size"],
                 raw[DELTAS].decode(),
                 raw[UPDATES].decode(),
                 raw["merged"].decode(),
@@ -115,9 +117,9 @@ class Header:
                 raw.get("era", raw["generation"]).decode(),
                 msgspec.json.decode(raw.get("pin", b"null"), type=Pin | None),
                 msgspec.json.decode(raw.get("skips", b"[]"), type=list[Skip]),
-                {int(partition): turn for partition, turn in prefixed("turn:").items()},
+                numbers["turn"],
                 msgspec.json.decode(raw.get("lineage", b"{}"), type=Lineage),
-                {int(p): offset for p, offset in (prefixed("origin:") | prefixed("beginning:")).items()},
+                numbers["origin"] | numbers["beginning"],
             )
         except (KeyError, ValueError, msgspec.DecodeError) as error:
             raise FormatError(f"the model's header in {address} is damaged: {error!r}") from None

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
+from ..broker.protocol import Offsets
 from ..errors import FormatError
 from .header import DELTAS, UPDATES, Header, fresh, numbered
 from .protocol import META, Cells, Change, Conflict, Entry, FullError, Store, sequence
@@ -23,7 +24,6 @@ HELD = "held"
 GENERATION_TABLES = (DELTAS, UPDATES, CLASSES, REPORTS, HELD)
 """What ends with a generation, besides its header and checkpoints."""
 
-Offsets = dict[int, int]
 T = TypeVar("T")
 
 

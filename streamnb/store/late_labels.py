@@ -7,7 +7,6 @@ that is scored again may be in several; its labels are then written to all of th
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
@@ -45,8 +44,7 @@ class Account(Struct, array_like=True, gc=False):
     given: list[Given]
 
 
-@dataclass(frozen=True)
-class Copy:
+class Copy(Struct, gc=False):
     """An id's entries in one stretch."""
 
     stretch: str

@@ -4,6 +4,7 @@ The exactly-once protocol is written once on top of this, in `journal`. Every ca
 when the store is away, and DeniedError when it refuses the credentials or the operation.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -18,6 +19,13 @@ ANY_LOG_BYTES = 1 << 53
 
 Cells = Mapping[tuple[str, str], bytes | None]
 """(table, key) to a value, where None is no value."""
+
+
+def by_table(cells: Cells) -> dict[str, dict[str, bytes | None]]:
+    tables: defaultdict[str, dict[str, bytes | None]] = defaultdict(dict)
+    for (table, key), value in cells.items():
+        tables[table][key] = value
+    return tables
 
 
 def sequence(position: str) -> int:

@@ -4,18 +4,20 @@ import hashlib
 import secrets
 from collections.abc import Sequence
 from importlib.resources import files
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 from redis.exceptions import NoScriptError, ResponseError
 
 from ..config.redis import RedisConfig
 from ..errors import ConfigError
-from .protocol import LOG_BYTES, META, Change, Conflict, Entry, FullError, sequence
+from .protocol import LOG_BYTES, META, Cells, Change, Conflict, Entry, FullError, by_table, sequence
 from .redis_client import RedisClient
 from .redis_options import SHORTEST_TIMEOUT_S
 
-_Step = tuple[str, str, str | int, bytes | str | int]
+_Step = tuple[str, str, Sequence[bytes | str | int]]
+# Even, and well within what Lua can unpack.
+_ARGUMENTS_PER_STEP = 2000
 
 # What each writing step of apply.lua runs. An append also reads and sets its log's head in the meta table.
 _COMMANDS = {
@@ -110,15 +112,17 @@ class RedisStore:
     def apply(self, change: Change) -> str:
         writes = _writes(change)
         # Lua does not roll back, so a command that the user's ACL denies must be found before the first write.
-        needed = [(table, _COMMANDS[operation]) for operation, table, _, _ in writes]
+        needed = [(table, _COMMANDS[operation]) for operation, table, _ in writes]
         needed += [(META, "HGET"), (META, "HSET")] if change.append else []
         permits: list[_Step] = [
-            ("permitted", table, name, _ARITY.get(name, 3)) for table, name in dict.fromkeys(needed)
+            ("permitted", table, (name, _ARITY.get(name, 3))) for table, name in dict.fromkeys(needed)
         ]
         steps = _checks(change) + permits + writes
         numbers = {name: i for i, name in enumerate(dict.fromkeys([META, *(step[1] for step in steps)]), 1)}
         keys = [self._prefix + name for name in numbers]
-        arguments = [item for operation, key, *rest in steps for item in (operation, numbers[key], *rest)]
+        arguments = list(
+            chain.from_iterable((name, numbers[key], len(own), *own) for name, key, own in steps)
+        )
         script = _APPLY_EVEN_IF_FULL if change.max_log_bytes is None else _APPLY
         outcome: str = self._client.call(lambda redis: script.run(redis, keys, arguments)).decode()
         if outcome == "conflict":
@@ -135,29 +139,34 @@ class RedisStore:
         self._client.close()
 
 
+def _cell_steps(cells: Cells, with_value: str, without: str) -> list[_Step]:
+    """One step takes many cells of a table, since a batch of late labels has thousands."""
+    steps: list[_Step] = []
+    for table, values in by_table(cells).items():
+        pairs = [item for key, value in values.items() if value is not None for item in (key, value)]
+        for operation, own in (with_value, pairs), (without, [key for key in values if values[key] is None]):
+            firsts = range(0, len(own), _ARGUMENTS_PER_STEP)
+            steps += [(operation, table, own[first : first + _ARGUMENTS_PER_STEP]) for first in firsts]
+    return steps
+
+
 def _checks(change: Change) -> list[_Step]:
-    steps: list[_Step] = [
-        ("absent", table, key, "") if value is None else ("equal", table, key, value)
-        for (table, key), value in change.expect.items()
-    ]
+    steps = _cell_steps(change.expect, "equal", "absent")
     if change.expect_entry:
         log, position = change.expect_entry
-        steps.append(("holds", log, f"{sequence(position)}-0", position))
+        steps.append(("holds", log, (f"{sequence(position)}-0", position)))
     if change.max_log_bytes is not None:
-        steps.append(("below", META, LOG_BYTES, change.max_log_bytes))
+        steps.append(("below", META, (LOG_BYTES, change.max_log_bytes)))
     return steps
 
 
 def _writes(change: Change) -> list[_Step]:
-    steps: list[_Step] = [("drop", table, "", "") for table in change.drop]
-    steps += [
-        ("delete", table, key, "") if value is None else ("put", table, key, value)
-        for (table, key), value in change.put.items()
-    ]
-    steps += [("trim", log, f"{last + 1}-0", "") for log, last in change.trim.items()]
+    steps: list[_Step] = [("drop", table, ()) for table in change.drop]
+    steps += _cell_steps(change.put, "put", "delete")
+    steps += [("trim", log, [f"{last + 1}-0"]) for log, last in change.trim.items()]
     log, payload = change.append or ("", b"")
     if len(payload) != change.freed_bytes:
-        steps.append(("count", META, LOG_BYTES, len(payload) - change.freed_bytes))
+        steps.append(("count", META, (LOG_BYTES, len(payload) - change.freed_bytes)))
     if change.append:
-        steps.append(("append", log, f"{log}:{secrets.token_hex(8)}", payload))
+        steps.append(("append", log, (log, secrets.token_hex(8), payload)))
     return steps

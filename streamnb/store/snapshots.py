@@ -10,11 +10,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from ..broker.protocol import Offsets
 from ..config.snapshots import SnapshotsConfig
 from ..errors import ConfigError, FormatError
 from . import checkpoints, records
 from .header import Header, Lineage, Pin, Skip
-from .journal import Journal, Offsets
+from .journal import Journal
 from .protocol import META, Cells, Change, Conflict
 from .records import Follower
 

@@ -4,6 +4,7 @@ from contextlib import nullcontext
 
 import pytest
 
+from streamnb.errors import FormatError
 from tests.clusters.servers import ask
 from tests.deployment import BACKENDS
 
@@ -84,16 +85,31 @@ def test_the_offset_comparison_is_what_stops_a_zombie_trainer(deploy, without):
 
 
 @pytest.mark.parametrize("without", [None, "head check"])
-def test_the_head_check_is_what_stops_a_merger_whose_redis_went_back(deploy, own_redis, without):
+def test_the_head_check_is_what_stops_a_zombie_merger(deploy, without):
+    rig = deploy(merger={"max_log_bytes": 1 << 30})
+    rig.teach()
+    rig.spawn("trainer")
+    zombie = held(rig, "merger", "before", "publish", without=without).wait_until_struck()
+    rig.teach()
+    rival = rig.spawn("merger")
+    rig.wait_for_progress()
+    rival.terminate()
+    zombie.arm(Fault("hold", "after", "publish" if without else "lease"))
+    zombie.resume()
+    zombie.wait_until_struck()
+    with pytest.raises(FormatError) if without else nullcontext():
+        rig.assert_learned(rig.labeled)
+
+
+def test_a_merger_whose_redis_went_back(deploy, own_redis):
     """Redis goes back to before the first update, and still has every delta that the second one merges."""
     rig = deploy(url=own_redis.url, trainer={"batch_messages": 2}, merger={"max_log_bytes": 1 << 30})
     rig.teach(200)
     assert rig.spawn("trainer", "--drain").ended() == 0
     ask(own_redis, "SAVE")
-    merger = held(rig, "merger", "before", "publish", 2, without=without).wait_until_struck()
+    merger = held(rig, "merger", "before", "publish", 2).wait_until_struck()
     own_redis.kill()
     own_redis.start()
     merger.resume()
     rig.spawn("scorer")
-    with pytest.raises(WrongModel) if without else nullcontext():
-        rig.verify()
+    rig.verify()

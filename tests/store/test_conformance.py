@@ -193,3 +193,15 @@ def test_other_fold_settings_and_newer_formats_are_refused(journal):
     journal.store.apply(Change(put={(META, "format"): b"99"}))
     with pytest.raises(FormatError, match=r"format 99.*Upgrade"):
         journal.header()
+
+
+def test_a_change_of_thousands_of_cells_is_checked_and_written_whole(connect):
+    store, keys = connect(), [f"k{number}" for number in range(9001)]
+    cells = {("t", key): key.encode() if at % 3 else None for at, key in enumerate(keys)}
+    store.apply(Change(dict.fromkeys(cells), put=cells))
+    assert store.get("t", keys) == list(cells.values())
+    for wrong in {("t", keys[-1]): b"x"}, {("t", keys[-2]): None}, {("t", keys[-2]): b"x"}:
+        with pytest.raises(Conflict):
+            store.apply(Change(cells | wrong, put=dict.fromkeys(cells)))
+    store.apply(Change(cells, put=dict.fromkeys(cells)))
+    assert store.table("t") == {}

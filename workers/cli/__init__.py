@@ -9,7 +9,10 @@ import sys
 from streamnb.errors import ConfigError, StreamnbError
 
 # In the order of the help page.
-_COMMANDS = "demo init learn predict evaluate roles serve topics replay status check inspect manage".split()  # noqa: SIM905
+_COMMANDS = (
+    "demo", "init", "learn", "predict", "evaluate", "roles", "serve", "topics", "replay", "status", "check",
+    "inspect", "manage", "transfer",
+)  # fmt: skip
 
 
 def main() -> None:

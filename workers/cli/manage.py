@@ -6,7 +6,6 @@ import typer
 
 from streamnb.errors import ConfigError
 
-from . import transfer  # noqa: F401 - registers export and import
 from .app import AsJson, Invocation, command, model_app
 from .changing import Yes, agree, carry_out, managing
 from .terminal import emit, printable, say, show
