@@ -1,13 +1,14 @@
 """A batch of event messages to the messages that answer them."""
 
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from streamnb.answers import Prediction
 from streamnb.backend import Backend
+from streamnb.bayes.arrays import Ints
 from streamnb.broker.protocol import Batch, Headers
 from streamnb.features.messages import Decoded, Refusal
 from streamnb.features.values import Refused, accepted
@@ -20,10 +21,9 @@ _TRACE_HEADERS = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True)
-class _Reply:
+class _Reply(Struct, frozen=True):
     message: int
-    rows: list[int]
+    rows: Ints
     predictions: list[Prediction]
     listed: bool
 
@@ -55,9 +55,10 @@ def publish(
     Returns the events whose prediction cannot be written or is too large for the topic.
     """
     outbox = _Outbox(backend, batch, decoded)
-    one_each = len(predictions) == len(batch.values) and not (decoded.places >= 0).any()
-    if not (one_each and outbox.send_one_each(predictions)):
-        replies = _replies(decoded, predictions, refused)
+    kept = accepted(decoded.events.count, refused).nonzero()[0]
+    has_lists = decoded.empty_lists or (decoded.places >= 0).any()
+    if has_lists or not outbox.send_one_each(predictions, kept, decoded.messages[kept]):
+        replies = _replies(decoded, predictions, kept)
         while replies:
             replies = outbox.send(replies)
     return decoded.refusals_of(outbox.failed, "publish")
@@ -73,19 +74,28 @@ class _Outbox:
         self._too_large = f"the prediction is too large for {self._topic}"
         self.failed: Refused = {}
 
-    def send_one_each(self, predictions: list[Prediction]) -> bool:
-        """The fast way, for a prediction to each message, all in one encoding. False if nothing was sent."""
-        if not predictions or (self._as_json != self._as_json[0]).any():
+    def send_one_each(self, predictions: list[Prediction], rows: Ints, messages: Ints) -> bool:
+        """The fast way, for messages of one event each, all in one encoding. False if nothing was sent."""
+        if not predictions or (self._as_json[messages] != self._as_json[messages[0]]).any():
             return False
         try:
-            values = list(map(self._encoder(0), predictions))
+            values = list(map(self._encoder(messages[0]), predictions))
         except UNWRITABLE:
             return False
-        keys = self._keys if self._keys.count(None) < len(values) else None
+        keys, headers = self._keys, self._headers
+        if len(values) < len(keys):
+            answered = messages.tolist()
+            keys, headers = (
+                [keys[message] for message in answered],
+                [headers[message] for message in answered],
+            )
         too_large = self._producer.send(
-            self._topic, values, keys, self._headers if any(self._headers) else None
+            self._topic,
+            values,
+            keys if keys.count(None) < len(keys) else None,
+            headers if any(headers) else None,
         )
-        self.failed = dict.fromkeys(too_large, self._too_large)
+        self.failed = {int(rows[index]): self._too_large for index in too_large}
         return True
 
     def send(self, replies: list[_Reply]) -> list[_Reply]:
@@ -103,7 +113,7 @@ class _Outbox:
         headers = [self._headers[reply.message] for reply in written]
         too_large = self._producer.send(self._topic, values, keys, headers)
         unfit += [(written[index], self._too_large) for index in too_large]
-        self.failed |= {reply.rows[0]: reason for reply, reason in unfit if len(reply.rows) == 1}
+        self.failed |= {int(reply.rows[0]): reason for reply, reason in unfit if len(reply.rows) == 1}
         return [half for reply, _ in unfit for half in reply.halves()]
 
     def _encoder(self, message: int) -> Encode:
@@ -116,15 +126,15 @@ def _traces(headers: list[Headers | None]) -> list[Headers | None]:
     return [own and [one for one in own if one[0].lower().startswith(_TRACE_HEADERS)] for own in headers]
 
 
-def _replies(decoded: Decoded, predictions: list[Prediction], refused: Refused) -> list[_Reply]:
+def _replies(decoded: Decoded, predictions: list[Prediction], kept: Ints) -> list[_Reply]:
     """One for each message that has an accepted event or is an empty list, in the messages' order."""
-    kept = np.flatnonzero(accepted(decoded.events.count, refused))
-    messages, firsts = np.unique(decoded.messages[kept], return_index=True)
+    firsts = np.flatnonzero(np.diff(decoded.messages[kept], prepend=-1))
+    messages = decoded.messages[kept[firsts]]
     spans = pairwise([*firsts.tolist(), len(kept)])
-    rows, lists = kept.tolist(), (decoded.places[kept[firsts]] >= 0).tolist()
+    lists = (decoded.places[kept[firsts]] >= 0).tolist()
     replies = [
-        _Reply(message, rows[first:stop], predictions[first:stop], listed)
+        _Reply(message, kept[first:stop], predictions[first:stop], listed)
         for message, (first, stop), listed in zip(messages.tolist(), spans, lists, strict=True)
     ]
-    replies += [_Reply(message, [], [], True) for message in decoded.empty_lists]
+    replies += [_Reply(message, kept[:0], [], True) for message in decoded.empty_lists]
     return sorted(replies, key=lambda reply: reply.message)

@@ -13,7 +13,7 @@ units of a typical row's weight, and T_c is the total of a class's sums.
 
 import numpy as np
 
-from .arrays import Classes, Floats, Ints, Keys, Records, inline, kernel
+from .arrays import Classes, Floats, Ints, Keys, Records, inline, kernel, prefetch
 
 CELL_WEIGHTS = 6
 START: Floats = np.array([[0, 0, 0, 1, 2, 0, 1, 0], [0, 0, 0, 0.5, 1, 0, 0.5, 0]], np.float64)
@@ -22,6 +22,7 @@ START: Floats = np.array([[0, 0, 0, 1, 2, 0, 1, 0], [0, 0, 0, 0.5, 1, 0, 0.5, 0]
 _SMOOTHING = 0.03
 _MEAN_SHARE = 0.2
 _NORM_FLOOR = 1.0
+_AHEAD = np.uint64(16)
 
 
 def class_bases(totals: Floats, rows: Floats, features: Floats, mean_total: Floats) -> Floats:
@@ -92,6 +93,8 @@ def normalise(slots: Records, notes: Floats, found: Ints, starts: Ints, keys: Ke
         first, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
         words = longer = _NORM_FLOOR
         for i in range(first, stop):
+            if i + _AHEAD < np.uint64(len(found)):
+                prefetch(notes, np.int64(slots[np.uint64(max(found[i + _AHEAD], 0))]["start"]))
             if found[i] >= 0:
                 note, group = notes[slots[np.uint64(found[i])]["start"]], np.float64(keys[i] & np.uint64(1))
                 words, longer = words + note * (1 - group), longer + note * group

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..config.model import Field
 from . import blend
-from .arrays import Bools, Classes, Floats, Ints, Keys, Records, inline, kernel
+from .arrays import Bools, Classes, Floats, Ints, Keys, Records, inline, kernel, prefetch
 from .delta import net
 from .rows import Column
 from .table import Cells, Table
@@ -17,6 +17,8 @@ from .terms import SparseTerms, Terms
 
 _MULTINOMIAL, _COMPLEMENT, _BERNOULLI = range(3)
 _FAMILY_CODES = {"complement": _COMPLEMENT, "bernoulli": _BERNOULLI}
+
+_AHEAD = np.uint64(8)
 
 NOT_WANTED: Floats = np.empty(0)
 
@@ -163,6 +165,11 @@ def _add_cells(
             continue
         seen = 0
         for i in range(np.uint64(starts[row]), np.uint64(starts[row + np.uint64(1)])):
+            if i + _AHEAD + _AHEAD < np.uint64(len(found)):
+                prefetch(slots, found[i + _AHEAD + _AHEAD])
+                coming = np.int64(slots[np.uint64(max(found[i + _AHEAD], 0))]["start"])
+                prefetch(terms, coming)
+                prefetch(classes, coming)
             amount = weight * values[i] if len(values) else weight
             if found[i] >= 0:
                 slot = slots[np.uint64(found[i])]

@@ -108,7 +108,7 @@ class Model:
 
     @property
     def sizes(self) -> dict[str, int]:
-        return {name: field.size for name, field in self.state.fields.items() if field.size}
+        return {name: size for name, field in self.state.fields.items() if (size := field.size)}
 
     def predict(self, rows: Rows, top: int = 0) -> Predictions:
         order = self.terms.order

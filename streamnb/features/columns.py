@@ -8,7 +8,7 @@ from ..bayes.arrays import Keys, starts_of
 from ..bayes.rows import ALL_ONES, Column
 from ..config.model import Field
 from .counts import encode_counts
-from .lists import Encoded, presence
+from .lists import Encoded, presence, whole
 from .numeric import encode_numbers
 from .tokens import name_keys, text_keys
 from .values import Refused, each, name_of, names, only
@@ -29,7 +29,7 @@ def _text_of(value: Any) -> str:
 def _text(field: Field, key: str, values: list[Any], refused: Refused) -> Encoded:
     ngrams, distinct = field.ngrams or 1, bool(field.binary)
     try:
-        return Encoded(Column(np.ones(len(values), bool), *text_keys(values, ngrams, distinct), ALL_ONES))
+        return Encoded(Column(whole(len(values)).present, *text_keys(values, ngrams, distinct), ALL_ONES))
     except TypeError:
         values = values if only(values, str) else each(values, _text_of, key, refused)
     texts = [value or "" for value in values]
@@ -53,10 +53,10 @@ def _whole(name: str) -> str:
 
 def _category(field: Field, key: str, values: list[Any], refused: Refused) -> Encoded:
     distinct, codes = names(values, key, refused, _category_of)
-    present = codes >= 0
+    keys, present, full = category_keys(distinct), codes >= 0, whole(len(values))
     if np.count_nonzero(present) == len(values):
-        return Encoded(Column(present, np.arange(len(values) + 1), category_keys(distinct)[codes], ALL_ONES))
-    return Encoded(Column(present, starts_of(present), category_keys(distinct)[codes[present]], ALL_ONES))
+        return Encoded(Column(full.present, full.starts, keys[codes], ALL_ONES))
+    return Encoded(Column(present, starts_of(present), keys[codes[present]], ALL_ONES))
 
 
 _ENCODERS = {"text": _text, "category": _category, "number": encode_numbers, "counts": encode_counts}

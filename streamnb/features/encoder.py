@@ -12,7 +12,7 @@ from ..bayes import sample
 from ..bayes.arrays import Floats, Ints
 from ..bayes.delta import Delta
 from ..bayes.fold import fold
-from ..bayes.rows import ALL_ONES, Rows, TabledRows, Targets
+from ..bayes.rows import Rows, TabledRows, Targets
 from ..config.model import Settings
 from . import columns
 from .events import Events, scalar_sources
@@ -42,10 +42,8 @@ class Encoder:
         self._model = settings.model
         self._sources = self._model.sources
         scalars = scalar_sources(self._model)
-        self._scalars, self._paths = (
-            {name: self._model.fields[name] for name in scalars},
-            list(scalars.values()),
-        )
+        self._scalars = {name: self._model.fields[name] for name in scalars}
+        self._scalar_sources = list(scalars.values())
         self._no_fields = f"the event has none of the model's fields: {', '.join(self._sources.values())}"
         self._sizes = Sizes(self._model)
         self._random = np.random.default_rng(seed)
@@ -102,7 +100,7 @@ class Encoder:
 
     def _encode(self, events: Events, refused: Refused) -> tuple[Rows, dict[str, Encoded]]:
         fields = self._model.fields
-        table = events.numbers(self._paths) if self._scalars else ALL_ONES
+        table = events.numbers(self._scalar_sources) if self._scalars else np.empty(0)
         ready = encode_scalars(self._scalars, table) if self._scalars else {}
         encoded = {
             name: ready.get(name) or columns.encode(fields[name], source, events.values(source), refused)

@@ -1,8 +1,6 @@
 """Decoded records to columns, a few at a time, while their objects are still in the processor's cache."""
 
-import struct
 from collections.abc import Callable, Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,8 @@ from msgspec.structs import astuple
 
 from ..bayes.arrays import Floats
 from .events import Events
-from .values import floats
+from .lists import joined
+from .values import doubles, floats
 
 Columns = list[tuple[Any, ...]]
 
@@ -29,6 +28,7 @@ class Gathered:
         self._columns: dict[str, list[Any]] = {key: [] for key in keys[numeric:]}
         self._numbers: Floats = np.empty((numeric, expected))
         self._as_sent: list[Callable[[], Columns]] = []
+        self._sent: list[Columns] = []
 
     def add(self, columns: Columns, as_sent: Callable[[], Columns] | None = None) -> None:
         """`as_sent` is for numbers that were turned into floats, and gives the columns as they were."""
@@ -44,8 +44,11 @@ class Gathered:
             earlier, self._numbers = self._numbers, np.empty((numeric, 2 * self._count))
             self._numbers[:, :first] = earlier[:, :first]
         self._as_sent.append(as_sent or columns.copy)
-        own = columns[:numeric]
-        self._numbers[:, first : self._count] = _packed(own) if as_sent else list(map(floats, own))
+        added, own = self._numbers[:, first : self._count], columns[:numeric]
+        if as_sent:
+            added[:] = np.frombuffer(b"".join(map(doubles, own))).reshape(added.shape)
+        else:
+            added[:] = list(map(floats, own))
 
     def events(self) -> Events:
         return Events(range(self._count), self._lookup, self._converted)
@@ -62,19 +65,8 @@ class Gathered:
     def _lookup(self, rows: Sequence[int], key: str) -> list[Any]:
         if key not in self._columns:
             # Few need a number as it was sent: a refusal that quotes it, or the ledger of late labels.
-            parts = [as_sent() for as_sent in self._as_sent]
-            for at, name in enumerate(self._numeric):
-                self._columns[name] = list(chain.from_iterable([part[at] for part in parts]))
+            self._sent = self._sent or [as_sent() for as_sent in self._as_sent]
+            at = self._keys.index(key)
+            self._columns[key] = joined([part[at] for part in self._sent])
         column = self._columns[key]
         return column if rows == range(self._count) else [column[row] for row in rows]
-
-
-def _packed(columns: Columns) -> Floats:
-    """Of columns that hold only floats and None, which becomes NaN."""
-    pack, packed = struct.Struct(f"{len(columns[0])}d").pack, []
-    for column in columns:
-        try:
-            packed.append(pack(*column))
-        except struct.error:
-            packed.append(np.fromiter(column, np.float64, len(column)).tobytes())
-    return np.frombuffer(b"".join(packed)).reshape(len(columns), -1)

@@ -1,12 +1,13 @@
 """What the encoders of the field types share: their result, and each row's list laid end to end."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
-from ..bayes.arrays import Bools, Floats, Ints, starts_of
+from ..bayes.arrays import Bools, Floats, Ints, Keys, starts_of
 from ..bayes.rows import Column
 from .values import LARGEST_VALUE, Refused, numbers, quoted
 
@@ -19,6 +20,22 @@ class Encoded(Struct, frozen=True):
     """One more than each row's highest index."""
     scalar: bool = False
     """Set where no length is above 1, which saves looking."""
+
+
+class Whole(Struct, frozen=True):
+    """For a field of one value that every event has. Fields and batches share these, so none may change."""
+
+    present: Bools
+    starts: Ints
+    dimensions: Keys
+    lengths: Ints
+
+
+@lru_cache(maxsize=4)
+def whole(count: int) -> Whole:
+    return Whole(
+        np.ones(count, bool), np.arange(count + 1), np.zeros(count, np.uint64), np.ones(count, np.int64)
+    )
 
 
 def presence(values: list[Any]) -> Bools:

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from types import GenericAlias
 from typing import Annotated, Any
@@ -12,97 +12,21 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from ..bayes.arrays import Bools, Ints, runs
 from ..config.service import Config
 from ..errors import EventError
-from .events import Events, keys_read, numeric_keys
-from .foreign import Foreign, is_framed
+from .decoded import Decoded, Outline, Refusal
+from .events import keys_read, numeric_keys
+from .foreign import Foreign
 from .gathered import Columns, Gathered, transposed
-from .values import Refused, quoted
+from .parsing import is_json, list_items, parse
+from .values import quoted
 
-# In msgpack each of these bytes is a whole message holding one integer, so there is no doubt.
-_JSON_OPENINGS = frozenset(b"{[ \t\r\n\xef")
+__all__ = ["Decoded", "Decoder", "Refusal", "is_json", "list_items", "parse"]
+
 _UNREADABLE = msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError
 # The objects of so many bytes of messages stay in the cache, and the next ones reuse their memory.
 _BYTES_AT_ONCE = 1 << 17
-
-
-@dataclass(frozen=True)
-class Refusal:
-    message: int
-    """Its index in the batch."""
-    index: int | None
-    """The event's place in the message, if that is a list."""
-    stage: str
-    reason: str
-    rewritten: bytes | None = None
-    """For an event of a list in another format: the whole list as msgpack, to cut the event from."""
-
-
-@dataclass(frozen=True)
-class Decoded:
-    events: Events
-    messages: Ints
-    """For each event, the index of its message."""
-    places: Ints
-    """For each event, its place in its list, or -1."""
-    is_json: Bools
-    """For each message."""
-    empty_lists: list[int]
-    unreadable: list[Refusal]
-    rewritten: dict[int, bytes] = field(default_factory=dict)
-    """The messages that came in another format, as msgpack."""
-
-    def refusals(self, refused: Refused) -> list[Refusal]:
-        """The messages that could not be read and the events that could not be used, in order."""
-        refusals = self.unreadable + self.refusals_of(refused, "validate")
-        return sorted(refusals, key=lambda refusal: (refusal.message, refusal.index or 0))
-
-    def refusals_of(self, refused: Refused, stage: str) -> list[Refusal]:
-        return [
-            Refusal(
-                int(self.messages[row]),
-                None if self.places[row] < 0 else int(self.places[row]),
-                stage,
-                reason,
-                None if self.places[row] < 0 else self.rewritten.get(int(self.messages[row])),
-            )
-            for row, reason in sorted(refused.items())
-        ]
-
-
-def is_json(value: bytes | None) -> bool:
-    return bool(value) and value[0] in _JSON_OPENINGS  # type: ignore[index]
-
-
-def parse(value: bytes | None) -> Any:
-    """A message as plain Python values. Raises ValueError with the reason."""
-    if not value:
-        raise ValueError(
-            "the message has no value (a tombstone)" if value is None else "the message is empty"
-        )
-    try:
-        # Python's own reader takes the NaN that Python's own writer emits, and a byte-order mark.
-        return json.loads(value.decode("utf-8-sig")) if is_json(value) else msgspec.msgpack.decode(value)
-    except RecursionError:
-        raise ValueError("the message is nested too deeply") from None
-    except (ValueError, OverflowError, msgspec.DecodeError) as error:
-        if is_json(value):
-            raise ValueError(f"the message is not valid JSON: {error}") from None
-        if is_framed(value):
-            raise ValueError(
-                "the message looks like Avro or Protobuf framed for a Schema Registry. Set messages.registry."
-            ) from None
-        raise ValueError(f"the message is neither msgpack nor JSON. It begins {quoted(value[:40])}") from None
-
-
-def list_items(value: bytes) -> list[bytes]:
-    """Each event of a readable list as a message of its own, in the same encoding."""
-    try:
-        decode = msgspec.json.decode if is_json(value) else msgspec.msgpack.decode
-        return list(map(bytes, decode(value, type=list[msgspec.Raw])))
-    except (msgspec.DecodeError, ValueError, RecursionError):
-        return [json.dumps(item).encode() for item in parse(value)]
+_OBJECT_BYTES = 200
 
 
 class _Shape:
@@ -122,44 +46,14 @@ class _Shape:
         self.decoders = msgspec.msgpack.Decoder(shape).decode, msgspec.json.Decoder(shape).decode
 
 
-@dataclass
-class _Outline:
-    """What becomes known of a batch's messages as it is read."""
-
-    is_json: Bools
-    listed: dict[int, int] = field(default_factory=dict)
-    """For each message that is not one event, the number of events that it gave."""
-    empty_lists: list[int] = field(default_factory=list)
-    unreadable: list[Refusal] = field(default_factory=list)
-
-    def positions(self) -> tuple[Ints, Ints]:
-        """Each event's message, and its place in its list."""
-        count = len(self.is_json)
-        if not self.listed:
-            return np.arange(count), np.full(count, -1)
-        lengths, firsts, listed = np.ones(count, np.int64), np.full(count, -1), list(self.listed)
-        lengths[listed], firsts[listed] = list(self.listed.values()), 0
-        messages, places = np.arange(count).repeat(lengths), runs(firsts, lengths)
-        skipped: dict[int, list[int]] = {}
-        for refusal in self.unreadable:
-            if refusal.index is not None:
-                skipped.setdefault(refusal.message, []).append(refusal.index)
-        for message, indices in skipped.items():
-            first, length = np.searchsorted(messages, message), lengths[message]
-            places[first : first + length] = np.delete(np.arange(length + len(indices)), indices)
-        return messages, places
-
-
 class Decoder:
     """Decodes straight into records that have only the keys which the model reads."""
 
     def __init__(self, config: Config, labeled: bool) -> None:
         self._limits = config.limits
         numeric = numeric_keys(config.model, labeled)
-        self._keys, self._numeric = (
-            list(dict.fromkeys(numeric + keys_read(config.model, labeled))),
-            len(numeric),
-        )
+        self._keys = list(dict.fromkeys(numeric + keys_read(config.model, labeled)))
+        self._numeric = len(numeric)
         self._typed = _Shape(self._keys, len(numeric), self._limits.events_per_list)
         self._untyped = _Shape(self._keys, 0, self._limits.events_per_list) if numeric else self._typed
         other_formats = config.messages.registry or config.messages.decoder_for(labeled)
@@ -200,13 +94,11 @@ class Decoder:
         return replace(decoded, empty_lists=empty, unreadable=unreadable, rewritten=rewritten)
 
     def _decode_plain(self, values: Sequence[bytes | None]) -> Decoded:
-        gathered, outline = (
-            Gathered(self._keys, self._numeric, len(values)),
-            _Outline(np.zeros(len(values), bool)),
-        )
+        gathered = Gathered(self._keys, self._numeric, len(values))
+        outline = Outline(np.zeros(len(values), bool))
         first = 0
         while first < len(values):
-            stop = first + _BYTES_AT_ONCE // (len(values[first] or b"") + 200) + 1
+            stop = first + _BYTES_AT_ONCE // (len(values[first] or b"") + _OBJECT_BYTES) + 1
             part = values[first:stop]
             if (items := self._sound_items(part)) is not None:
                 outline.is_json[first:stop] = is_json(part[0])
@@ -214,12 +106,10 @@ class Decoder:
             else:
                 gathered.add(self._columns(self._items(part, first, outline), part, first, outline))
             first = stop
-        return Decoded(
-            gathered.events(), *outline.positions(), outline.is_json, outline.empty_lists, outline.unreadable
-        )
+        return outline.decoded(gathered.events())
 
     def _as_sent(self, values: Sequence[bytes | None]) -> Columns:
-        outline = _Outline(np.zeros(len(values), bool))
+        outline = Outline(np.zeros(len(values), bool))
         return self._columns(self._items(values, 0, outline), values, 0, outline)
 
     def _sound_items(self, values: Sequence[Any]) -> list[Any] | None:
@@ -233,7 +123,7 @@ class Decoder:
         return None
 
     def _columns(
-        self, items: list[Any], values: Sequence[bytes | None], first: int, outline: _Outline
+        self, items: list[Any], values: Sequence[bytes | None], first: int, outline: Outline
     ) -> Columns:
         with suppress(TypeError):
             return transposed(items)
@@ -254,7 +144,7 @@ class Decoder:
                     outline.empty_lists.append(message)
         return transposed(records)
 
-    def _items(self, values: Sequence[Any], first: int, outline: _Outline) -> list[Any]:
+    def _items(self, values: Sequence[Any], first: int, outline: Outline) -> list[Any]:
         """Each message's record or list of records, or () if it is unreadable."""
         items: list[Any] = []
         shape, encodings = self._untyped, outline.is_json[first : first + len(values)]

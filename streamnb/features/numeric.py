@@ -9,7 +9,7 @@ import numpy as np
 from ..bayes.arrays import Bools, Floats, Ints, Keys, kernel, starts_of
 from ..bayes.rows import ALL_ONES, BINNED_GROUPS, Column
 from ..config.model import Field
-from .lists import Encoded, amounts_of, joined, lengths_of, positions
+from .lists import Encoded, amounts_of, joined, lengths_of, positions, whole
 from .values import LARGEST_VALUE, Refused, each
 
 _BIN_SHIFT = BINNED_GROUPS.bit_length()
@@ -17,17 +17,16 @@ _BIN_SHIFT = BINNED_GROUPS.bit_length()
 
 def encode_scalars(fields: Mapping[str, Field], table: Floats) -> dict[str, Encoded]:
     """Those of the fields whose row of `Events.numbers` is sound. The others are left to `encode_numbers`."""
-    count, encoded = table.shape[1], {}
-    lowest, highest = table.min(axis=1, initial=0).tolist(), table.max(axis=1, initial=0).tolist()
-    # The fields that every event has share these.
-    whole = np.ones(count, bool), np.arange(count + 1), np.zeros(count, np.uint64), np.ones(count, np.int64)
-    for (name, field), amounts, low, high in zip(fields.items(), table, lowest, highest, strict=True):
-        present, starts, dimensions, lengths = whole
-        if math.isnan(low):
+    full, encoded = whole(table.shape[1]), {}
+    # NaN where any value is missing.
+    largest = np.maximum(table.max(axis=1, initial=0), -table.min(axis=1, initial=0)).tolist()
+    for (name, field), amounts, magnitude in zip(fields.items(), table, largest, strict=True):
+        present, starts, dimensions, lengths = full.present, full.starts, full.dimensions, full.lengths
+        if math.isnan(magnitude):
             present = ~np.isnan(amounts)
             amounts, starts, lengths = amounts[present], starts_of(present), present.astype(np.int64)
-            dimensions, low, high = dimensions[: len(amounts)], amounts.min(initial=0), amounts.max(initial=0)
-        if low >= -LARGEST_VALUE and high <= LARGEST_VALUE:
+            dimensions, magnitude = dimensions[: len(amounts)], np.abs(amounts).max(initial=0)
+        if magnitude <= LARGEST_VALUE:
             encoded[name] = Encoded(
                 _column(field, present, starts, dimensions, amounts), lengths, scalar=True
             )

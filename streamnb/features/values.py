@@ -8,6 +8,7 @@ import reprlib
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from itertools import count
 from typing import Any
@@ -25,7 +26,7 @@ Read = Callable[[bytes], Any]
 LARGEST_VALUE = 1e100
 
 _NONE = type(None)
-_NUMBERS, _PLAIN = {float, int}, {str, int, dict, list, _NONE}
+_SCALARS, _PLAIN = {float, int, _NONE}, {str, int, dict, list, _NONE}
 _HUGE = 10**400
 
 
@@ -151,16 +152,21 @@ def number_of(value: Any) -> float:
     return float(value) if abs(value) < 1e308 else math.inf
 
 
+def doubles(values: Sequence[Any]) -> bytes:
+    """Numbers as NumPy holds them, with NaN for None, three times as fast as it converts them itself."""
+    pack = struct.Struct(f"{len(values)}d").pack
+    try:
+        return pack(*values)
+    except struct.error:
+        return pack(*[math.nan if value is None else value for value in values])
+
+
 def scalars(values: Sequence[Any]) -> Floats | None:
     """The quick way, if every value is a plain number or missing."""
-    kinds = set(map(type, values))
-    try:
-        if kinds <= _NUMBERS:
-            # Three times as fast as NumPy's own conversion.
-            return np.frombuffer(bytearray(struct.Struct(f"{len(values)}d").pack(*values)))
-        return np.fromiter(values, np.float64, len(values)) if kinds - {_NONE} <= _NUMBERS else None
-    except (OverflowError, struct.error):
-        return None
+    if set(map(type, values)) <= _SCALARS:
+        with suppress(OverflowError, struct.error):
+            return np.frombuffer(bytearray(doubles(values)))
+    return None
 
 
 def floats(values: Sequence[Any]) -> Floats:
