@@ -25,7 +25,7 @@ __all__ = ["Decoded", "Decoder", "Refusal", "is_json", "list_items", "parse"]
 
 _UNREADABLE = msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError
 # The objects of so many bytes of messages stay in the cache, and the next ones reuse their memory.
-_BYTES_AT_ONCE = 1 << 17
+_BYTES_AT_ONCE = 1 << 19
 _OBJECT_BYTES = 200
 
 

@@ -19,7 +19,7 @@ _UNSPACED = (
 _BASIS = np.uint64(0xCBF29CE484222325)
 _PRIME = np.uint64(0x100000001B3)
 # Few enough for the buffers to be reused and stay in the cache. Fresh pages cost more than tokenising.
-_TEXTS_AT_ONCE = 512
+_TEXTS_AT_ONCE = 1024
 _MOST_SPARE_KEYS = 1 << 22
 _ONE = np.uint64(1)
 _NO_SPANS: Ints = np.empty((0, 2), np.int64)
