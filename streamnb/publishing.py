@@ -9,21 +9,14 @@ import msgspec
 
 from .backend import Backend
 from .broker.protocol import Batch, Headers, Offsets, OutOfRangeError, Producer, Reassigned
-from .features.values import Refused, plain
+from .features.values import Refused, writable
 from .gaps import bridged, reached
 from .store.protocol import sequence
 
-
-def _writable(value: Any) -> Any:
-    if (simpler := plain(value)) is value:
-        raise TypeError(f"it has a value of type {type(value).__name__}")
-    return simpler
-
-
 Encode = Callable[[Any], bytes]
 ENCODERS: dict[str, Encode] = {
-    "json": msgspec.json.Encoder(enc_hook=_writable).encode,
-    "msgpack": msgspec.msgpack.Encoder(enc_hook=_writable).encode,
+    "json": msgspec.json.Encoder(enc_hook=writable).encode,
+    "msgpack": msgspec.msgpack.Encoder(enc_hook=writable).encode,
 }
 UNWRITABLE = (ValueError, TypeError, OverflowError, RecursionError)
 """What those raise for a value that they cannot hold."""
