@@ -2,7 +2,7 @@
 
 import threading
 from contextlib import suppress
-from itertools import compress, count, groupby
+from itertools import groupby
 from typing import Any
 
 import confluent_kafka as ck
@@ -95,7 +95,10 @@ class ConfluentConsumer(KafkaConsumer):
     def _keep(self, events: list[Any]) -> int:
         """Messages come mixed with notices, which carry an error. Returns the size of the values."""
         start = size_bytes = 0
-        for stop in [*compress(count(), map(ck.Message.error, events)), len(events)]:
+        # Notices are rare, and this is the quickest way to see that there is none.
+        mixed = any(map(ck.Message.error, events))
+        notices = [at for at, event in enumerate(events) if event.error()] if mixed else []
+        for stop in [*notices, len(events)]:
             for partition, same in groupby(events[start:stop], self.columns.partition):
                 records = list(same)
                 size_bytes += self._add(partition, records, records[-1].offset() + 1)
