@@ -65,8 +65,10 @@ class Stream:
         events = ({"id": f"e{i}", **rows[i % len(rows)]} for i in range(self.events))
         lists = iter(lambda: list(islice(events, self.per_message)), [])
         messages = map(pack, lists if self.per_message > 1 else events)
-        while part := list(islice(messages, 100_000)):
-            publisher.deliver(part)
+        # Left to itself, the client would fill only some of the partitions.
+        parts = iter(lambda: list(islice(messages, 5000 // self.per_message)), [])
+        for number, part in enumerate(parts):
+            publisher.deliver(part, number % PARTITIONS)
 
 
 @contextmanager

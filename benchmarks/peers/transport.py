@@ -108,10 +108,10 @@ class Publisher:
             }
         )
 
-    def deliver(self, values: Iterable[bytes]) -> None:
+    def deliver(self, values: Iterable[bytes], partition: int = -1) -> None:
         """Return once the broker has acknowledged every value."""
         produce, topic = self._producer.produce, self._topic
         for value in values:
-            produce(topic, value)
+            produce(topic, value, None, partition)
         if self._producer.flush(STALL_SECONDS) or self._failures:
             raise KafkaException(self._failures[0] if self._failures else "delivery timed out")
