@@ -87,6 +87,8 @@ def trainer(
     call: Invocation, drain: Drain = False, accept_gap: AcceptGap = False, supervised: Supervised = False
 ) -> None:
     """Run a trainer, which folds labeled messages into deltas."""
+    # Once it has freed so large a block, glibc keeps a batch's memory for the next instead of returning it.
+    bytes(31 << 20)
     _work(call, "trainer", supervised, drain=drain, accept_gap=accept_gap)
 
 
