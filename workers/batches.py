@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ class Messages:
     messages: Sequence[Message]
     next_offsets: Offsets
 
-    @property
+    @cached_property
     def values(self) -> list[bytes | None]:
         return [message.value for message in self.messages]
 

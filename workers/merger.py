@@ -140,7 +140,9 @@ class Merger(Worker):
         progress, deltas = copy.progress, []
         for entry, commit in zip(entries, commits, strict=True):
             for delta in map(records.delta_of, commit.deltas):
-                self._monitor.observe(model, delta)
+                # An import's sample comes after its sums, so those rows are not new to the model.
+                if not commit.imports:
+                    self._monitor.observe(model, delta)
                 model.merge(delta)
                 deltas.append(delta)
             progress = progress.after(entry.position, commit)

@@ -9,7 +9,7 @@ from streamnb.bayes.model import Model
 _SLICE_S = 0.004
 _REST_PER_WORK = 9
 # While labels flow into a model whose weights have settled.
-_LONG_REST_PER_WORK = 99
+_SETTLED_REST_S = 15
 _QUIET_S = 0.5
 
 
@@ -31,20 +31,16 @@ class Tuner:
         now_s = time.monotonic()
         if model.state.changes != self._changes:
             self._changes, self._changed_s = model.state.changes, now_s
-        rested = (now_s - self._finished_s) / self._worked_s if self._rests else _LONG_REST_PER_WORK
-        if rested < _REST_PER_WORK or not tuning.is_due(model):
-            return False
-        return (
-            rested >= _LONG_REST_PER_WORK
-            or now_s > self._changed_s + _QUIET_S
-            or not tuning.is_settled(model)
-        )
+        rest_s = self._worked_s * _REST_PER_WORK if self._rests else 0
+        if rest_s and now_s < self._changed_s + _QUIET_S and tuning.is_settled(model):
+            rest_s = max(rest_s, _SETTLED_REST_S)
+        return now_s >= self._finished_s + rest_s and tuning.is_due(model)
 
     def work(self, model: Model) -> None:
         """One slice. The last gives the model its new weights."""
         started_s = time.monotonic()
         if not self._steps:
-            self._steps, self._worked_s = tuning.steps(model), 1e-6
+            self._steps, self._worked_s = tuning.steps(model), 0.0
         for _ in self._steps:
             if time.monotonic() > started_s + _SLICE_S:
                 break

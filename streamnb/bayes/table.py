@@ -158,8 +158,7 @@ class Table:
 
     def without_cells(self) -> CellDelta:
         """With all the parts, this adds up to the table."""
-        nothing = self.cells_of(np.empty(0, np.int64))
-        return CellDelta(self.size, self.rows.copy(), *nothing, float(self._tally[0]["peak"]))
+        return self._piece(self.rows.copy(), np.empty(0, np.int64))
 
     def parts(self, cells_each: int) -> Parts:
         """Parts of up to about so many cells."""
@@ -177,11 +176,14 @@ class Table:
         )
         if parts.width < layout.SEGMENT:
             features = features[self._parts_of(parts, self.slots["key"][features]) == number]
-        return CellDelta(self.size, np.zeros_like(self.rows), *self.cells_of(features))
+        return self._piece(np.zeros_like(self.rows), features)
 
     def before(self, parts: Parts, number: int, keys: Keys) -> Bools:
         """Whether each key belongs to an earlier part than this."""
         return self._parts_of(parts, keys) < number
+
+    def _piece(self, rows: Floats, features: Ints) -> CellDelta:
+        return CellDelta(self.size, rows, *self.cells_of(features), float(self._tally[0]["peak"]))
 
     def _parts_of(self, parts: Parts, keys: Keys) -> Ints:
         numbers = np.empty(len(keys), np.int64)

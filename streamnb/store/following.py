@@ -48,17 +48,25 @@ class Copy(Follower):
 
     def moved(self, head: str, merged: str, size_bytes: int) -> None:
         self.head, self.merged = head, merged
-        self.step_bytes[self.version] = size_bytes
-        self.log_bytes += size_bytes
+        if self.version > _included(self.header):
+            self.step_bytes[self.version] = size_bytes
+            self.log_bytes += size_bytes
 
     def saw(self, header: Header) -> None:
-        if header.checkpoint and header.checkpoint != self.header.checkpoint:
-            included = sequence(header.checkpoint.position)
+        """Raises Conflict if the store has gone back to an earlier checkpoint."""
+        if (included := _included(header)) < _included(self.header):
+            raise Conflict
+        if header.checkpoint != self.header.checkpoint:
             self.step_bytes = {
                 version: size for version, size in self.step_bytes.items() if version > included
             }
             self.log_bytes = sum(self.step_bytes.values())
         self.header = header
+
+
+def _included(header: Header) -> int:
+    """The last version that the checkpoint includes."""
+    return sequence(header.checkpoint.position if header.checkpoint else header.start)
 
 
 def steps(journal: Journal, after: Copy | Step, wait_s: float = 0) -> list[Step]:

@@ -115,3 +115,19 @@ def test_pruning_drops_the_rarest_features_and_no_more_than_it_must():
     assert 2700 - 4 < model.state.cells <= 2700
     assert max(totals[key] for key in totals.keys() - kept) <= min(totals[key] for key in kept)
     assert model.state.pruned == len(totals) - len(kept)
+
+
+def test_stages_leave_out_the_rounding_residue_that_the_state_does(monkeypatch):
+    monkeypatch.setattr(state, "PIECE_CELLS", 200)
+    model, copy, merged = Classifier(WORDS).model, Classifier(WORDS).model, []
+    model.merge(delta(range(1000, 2000), [0] * 1000, [1] * 1000, 1))
+    changes = [delta(range(200), [0] * 200, [amount] * 200, 1) for amount in (1e5, 0.1, -1e5, -0.1)]
+    for change in changes[:3]:
+        model.merge(change)
+    for number, stage in enumerate(model.state.stages(merged)):
+        for piece in stage.pieces:
+            copy.merge(piece)
+        if not number:
+            model.merge(changes[3])
+            merged.append(changes[3])
+    assert copy.state.cells == model.state.cells == 1000

@@ -1,11 +1,17 @@
 """Checkpoints that the merger writes between batches."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from streamnb.bayes import state
+from streamnb.database import FILE_NAME
 from streamnb.replica import Replica
 from streamnb.store import checkpoints
+from streamnb.store.header import DELTAS, UPDATES
 from tests.states import texts
+from tests.waiting import wait_for
 from workers.merger import Merger
 from workers.trainer import Trainer
 
@@ -59,3 +65,47 @@ def test_versions_go_on_while_a_checkpoint_is_written(embedded, monkeypatch, int
     merger.close()
     assert len(versions) > 3
     embedded.assert_learned(events)
+
+
+def stored_bytes(journal):
+    return sum(
+        len(entry.payload) for log in (DELTAS, UPDATES) for entry in journal.store.entries(log, 0, 9999)
+    )
+
+
+def test_a_store_that_loses_only_the_switch_gets_another_checkpoint(embedded, monkeypatch):
+    embedded.send("labeled", events := texts(3000))
+    embedded.drain(Trainer)
+    journal, switch = embedded.backend.journal, checkpoints.Draft.switch
+    embedded.configure(merger={"max_log_bytes": journal.header().log_bytes})
+    path = embedded.folder / embedded.config.home / FILE_NAME
+    with closing(sqlite3.connect(path)) as stored, closing(sqlite3.connect(":memory:")) as older:
+        monkeypatch.setattr(
+            checkpoints.Draft, "switch", lambda *given: stored.backup(older) or switch(*given)
+        )
+        merger = embedded.worker(Merger)
+        wait_for(lambda: merger.step() or journal.header().checkpoint, 30, "a checkpoint")
+        older.backup(stored)
+        assert not journal.header().checkpoint
+        wait_for(lambda: merger.step() or journal.header().checkpoint, 30, "another checkpoint")
+    merger.close()
+    assert journal.header().log_bytes == stored_bytes(journal) == 0
+    embedded.assert_learned(events)
+
+
+def test_a_replica_that_sees_a_checkpoint_early_counts_only_the_log_after_it(embedded):
+    embedded.configure(trainer={"batch_messages": 5})
+    embedded.send("labeled", texts(500))
+    trainer, merger = embedded.worker(Trainer, drain=True), embedded.worker(Merger)
+    journal = embedded.backend.journal
+    (standby := Replica(journal)).catch_up()
+    while not trainer.stop.is_set():
+        trainer.step()
+        merger.step()
+    trainer.close()
+    merger.close()
+    header, draft = journal.header(), checkpoints.Draft(journal, journal.header())
+    draft.switch(header, header.log_bytes, keep_previous=True)
+    assert not standby.refresh(), "it is more than one read behind"
+    standby.catch_up()
+    assert (standby.copy.head, standby.copy.log_bytes) == (header.updates_head, 0)

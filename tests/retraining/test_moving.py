@@ -43,6 +43,17 @@ def test_a_model_moves_to_an_empty_store_and_learns_on(source, both):
     both.assert_learned(first)
 
 
+def test_imported_rows_are_not_taken_for_live_ones(source, both):
+    path = exported(source, mixed(300, classes=6))
+    both.configure(model={"fields": MIXED_FIELDS})
+    for seed in 1, 2:
+        teach(both, mixed(80, seed))
+    before = both.status()["quality"]
+    model(both, "import", path, "--merge")
+    catch_up(both)
+    assert before and both.status()["examples"] == 460 and both.status()["quality"] == before
+
+
 def test_a_merge_counts_once_until_a_restore_takes_it_back(source, both):
     path = exported(source, offline := mixed(100, classes=6))
     both.configure(model={"fields": MIXED_FIELDS})
