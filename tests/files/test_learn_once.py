@@ -33,12 +33,14 @@ ROWS = texts(900)
 
 # The command, but it sends itself a signal once the first two messages of its first send have arrived.
 SIGNALLED = """
-import os, sys
+import os, signal, sys
 from streamnb.broker.embedded import EmbeddedProducer
 from streamnb.broker.kafka_producer import KafkaProducer
 from streamnb.files import once
 from streamnb_workers.cli import main
 once.EVENTS_PER_MESSAGE, number = 100, int(sys.argv.pop())
+# A shell has its background jobs ignore Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 def interrupted(send):
     def run(self, topic, values, keys, headers, partition):
         send(self, topic, values[:2], None, headers[:2], partition)
