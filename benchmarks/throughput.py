@@ -29,7 +29,7 @@ REAL_SETS = {
 }
 WORDS = {"text": {"type": "text", "family": "multinomial"}}
 WARM_UP_EVENTS = 30_000
-RIVER_EVENTS = 5_000
+RIVER_EVENTS = 15_000
 TRIAL_EVENTS = 180_000
 
 Contenders = dict[str, Callable[[], Result]]

@@ -21,7 +21,7 @@ Task = Callable[[argparse.Namespace], int]
 def serve(learn: Task, score: Task) -> None:
     """Run a peer's process. A task returns the events that it took, which are printed.
 
-    So is its CPU time from the first batch's arrival to the last one's end, without loading or saving a model.
+    So is its CPU time from subscribing to the last batch's end, without loading or saving a model.
     """
     # A batch holds no cycles, and collecting while it is built would only slow the peer.
     gc.disable()
@@ -73,12 +73,12 @@ def batches(servers: str, topic: str, events: int, batch_events: int) -> Iterato
         }
     )
     consumer.subscribe([topic])
+    _CLOCK["start"] = time.process_time()
     deadline = time.monotonic() + STALL_SECONDS
     try:
         while events:
             # Asking for more than is left would wait out the timeout.
             if batch := consumer.consume(min(batch_events, events), timeout=5):
-                _CLOCK["start"] = _CLOCK["start"] or time.process_time()
                 yield batch
                 _CLOCK["end"] = time.process_time()
                 consumer.commit(asynchronous=True)

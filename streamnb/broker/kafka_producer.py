@@ -52,7 +52,7 @@ class KafkaProducer(ABC):
             raise
 
     def _send(self, topic: str, messages: Outgoing, partition: int | None) -> list[int]:
-        partitions = self._count_partitions(topic)
+        partitions = self._count_partitions(topic, partition or 0)
         if not 0 <= (partition or 0) < partitions:
             raise MissingTopicError(self._broker.address, topic, partition)
         sizes = messages.sizes()
@@ -74,9 +74,9 @@ class KafkaProducer(ABC):
                 waiting = deque(pieces(rest, sizes, budget_bytes))
         return sorted(too_large)
 
-    def _count_partitions(self, topic: str) -> int:
+    def _count_partitions(self, topic: str, wanted: int) -> int:
         layout, refresh_at = self._layouts.get(topic, (None, 0.0))
-        if layout is None or time.monotonic() >= refresh_at:
+        if layout is None or wanted >= layout.partitions or time.monotonic() >= refresh_at:
             known, layout = layout, self._broker.layout(topic)
             self._layouts[topic] = layout, time.monotonic() + REFRESH_S
             if known not in (None, layout):

@@ -188,6 +188,17 @@ def test_offsets_that_a_dying_broker_left_unanswered_are_asked_for_again(broker,
     assert (found.first_offsets, found.end_offsets, broken) == (zeros, zeros, [])
 
 
+@on_kafka
+def test_a_send_may_name_a_partition_that_was_just_added(broker, admin, name, closing):
+    create(admin, name)
+    producer = closing(broker.producer())
+    producer.send(name, [b"before"])
+    admin.create_partitions({name: 2})
+    wait_for(lambda: len(broker.topic(name).end_offsets) == 2)
+    producer.send(name, [b"after"], partition=1)
+    assert broker.topic(name).end_offsets == {0: 1, 1: 1}
+
+
 def test_added_partitions_are_noticed(kafka_servers, admin, tmp_path, name, closing):
     create(admin, name)
     brokers = [closing(open_broker(KafkaConfig(kafka_servers, driver), tmp_path)) for driver in DRIVERS]
