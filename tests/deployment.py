@@ -11,7 +11,7 @@ import msgpack
 from streamnb import Classifier, publishing
 from streamnb.backend import Backend
 from streamnb.config.load import load
-from streamnb.features.messages import parse
+from streamnb.features.parsing import parse
 from streamnb.replica import Replica
 from streamnb.status import status
 from tests.states import assert_same_sums

@@ -10,7 +10,8 @@ from streamnb.backend import Backend
 from streamnb.broker.protocol import Batch, Headers, Message, Offsets
 from streamnb.config.messages import PLAIN_HEADER
 from streamnb.errors import StreamnbError
-from streamnb.features.messages import Refusal, list_items
+from streamnb.features.decoded import Refusal
+from streamnb.features.parsing import list_items
 from streamnb.files import tags
 
 from .copies import REPLAY

@@ -16,7 +16,7 @@ from streamnb import publishing
 from streamnb.backend import Backend
 from streamnb.config.section import build
 from streamnb.config.service import Config
-from streamnb.features.messages import parse
+from streamnb.features.parsing import parse
 
 from .local import LocalWorkers
 from .merger import Merger

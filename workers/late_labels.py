@@ -12,7 +12,8 @@ from streamnb.bayes import wire
 from streamnb.broker.protocol import Batch, Message
 from streamnb.config.section import seconds
 from streamnb.config.service import Config
-from streamnb.features.messages import Decoded, Refusal, is_json, list_items, parse
+from streamnb.features.decoded import Decoded, Refusal
+from streamnb.features.parsing import is_json, list_items, parse
 from streamnb.features.registry import Registry
 from streamnb.features.values import Refused
 from streamnb.feedback import Late, Resolver

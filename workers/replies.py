@@ -10,7 +10,7 @@ from streamnb.answers import Prediction
 from streamnb.backend import Backend
 from streamnb.bayes.arrays import Ints
 from streamnb.broker.protocol import Batch, Headers
-from streamnb.features.messages import Decoded, Refusal
+from streamnb.features.decoded import Decoded, Refusal
 from streamnb.features.values import Refused, accepted
 from streamnb.publishing import ENCODERS, UNWRITABLE, Encode
 
@@ -89,12 +89,7 @@ class _Outbox:
                 [keys[message] for message in answered],
                 [headers[message] for message in answered],
             )
-        too_large = self._producer.send(
-            self._topic,
-            values,
-            keys if keys.count(None) < len(keys) else None,
-            headers if any(headers) else None,
-        )
+        too_large = self._producer.send(self._topic, values, keys, headers)
         self.failed = {int(rows[index]): self._too_large for index in too_large}
         return True
 

@@ -22,7 +22,7 @@ from streamnb.backend import Backend
 from streamnb.bayes.rows import Rows
 from streamnb.config.section import seconds
 from streamnb.errors import StreamnbError
-from streamnb.features.messages import Refusal
+from streamnb.features.decoded import Refusal
 
 from . import metrics
 

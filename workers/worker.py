@@ -9,7 +9,8 @@ from contextlib import suppress
 from streamnb.backend import Backend
 from streamnb.broker.protocol import Batch, MissingTopicError
 from streamnb.errors import UnavailableError
-from streamnb.features.messages import Decoded, Decoder
+from streamnb.features.decoded import Decoded
+from streamnb.features.messages import Decoder
 from streamnb.outage import Outage
 
 from .vitals import Vitals

@@ -72,7 +72,6 @@ class Table:
         self._spare: Ints = np.full(layout.BLOCK_SIZES, -1)
         self._tally: Records = np.zeros(1, layout.TALLY)
         self._stamped_for: bytes | None = None
-        self._most_features = _most_features(slots)
 
     @property
     def cells(self) -> int:
@@ -193,13 +192,14 @@ class Table:
     def _add(self, keys: Keys, classes: Classes, sums: Floats, places: Ints, factor: float) -> None:
         done = 0
         while True:
+            most_features = _most_features(len(self.slots))
             done = layout.add(
-                self.slots, self._seed, self._most_features, self.classes, self.sums, self._spare, self._tally,
+                self.slots, self._seed, most_features, self.classes, self.sums, self._spare, self._tally,
                 self.group_mask, self.totals, self.filled, self.seen, keys, classes, sums, places, factor, done,
             )  # fmt: skip
             if done == len(keys):
                 return
-            if self._tally[0]["features"] >= self._most_features:
+            if self._tally[0]["features"] >= most_features:
                 self._split()
             else:
                 end = int(self._tally[0]["end"])
@@ -213,7 +213,7 @@ class Table:
         width, first = min(length, layout.SEGMENT), length - _whole(length)
         if length + width > len(self._all_slots):
             self._all_slots = _with_room(self.slots, length + width)
-        self.slots, self._most_features = self._all_slots[: length + width], _most_features(length + width)
+        self.slots = self._all_slots[: length + width]
         segment = self.slots[first : first + width].view(np.uint64)
         moved = segment.copy().view(layout.SLOT)
         segment[:] = 0

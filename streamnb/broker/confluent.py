@@ -98,8 +98,8 @@ class ConfluentBroker(KafkaBroker):
 
     def _committed(self, group: str, topic: str, partitions: int) -> Noted:
         doing = f"read the offsets of group {group}"
-        # The admin client's call for this crashes the process while the group's coordinator starts or moves
-        # (librdkafka issue 5040). A consumer that never subscribes can ask without joining the group.
+        # librdkafka's admin call for this crashes the process while the group's coordinator starts or moves.
+        # A consumer that never subscribes can ask without joining the group.
         if group not in self._onlookers:
             settings = {"group.id": group, "enable.auto.commit": False}
             self._onlookers[group] = self._connection.open(ck.Consumer, settings)

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
-from operator import iadd
 from typing import Any
 
 import numpy as np
 
 from ..bayes.arrays import Floats
 from ..config.model import ModelConfig
+from .lists import joined
 from .values import floats, scalars
 
 PREVIOUS_LABEL = "previous_label"
@@ -93,6 +92,6 @@ class Events:
         for first in range(0, self.count, _EVENTS_AT_ONCE):
             span = slice(first, first + _EVENTS_AT_ONCE)
             columns = list(map(Events(self._items[span], self._lookup).values, paths))
-            quick = scalars(reduce(iadd, columns, []))
+            quick = scalars(joined(columns))
             table[:, span] = list(map(floats, columns)) if quick is None else quick.reshape(len(paths), -1)
         return table

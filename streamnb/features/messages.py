@@ -18,10 +18,8 @@ from .decoded import Decoded, Outline, Refusal
 from .events import keys_read, numeric_keys
 from .foreign import Foreign
 from .gathered import Columns, Gathered, transposed
-from .parsing import is_json, list_items, parse
+from .parsing import is_json, parse
 from .values import quoted
-
-__all__ = ["Decoded", "Decoder", "Refusal", "is_json", "list_items", "parse"]
 
 _UNREADABLE = msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError
 # The objects of so many bytes of messages stay in the cache, and the next ones reuse their memory.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..bayes.arrays import Bytes, Ints, Keys, Records, inline, kernel
+from .lists import lengths_of
 from .normalising import normalised
 
 _UNCLASSIFIED, _WANTED, _SPACE, _WORD, _SINGLE, _MARK, _IGNORED = range(7)
@@ -124,7 +125,7 @@ def name_keys(names: Sequence[str]) -> Keys:
     written: Sequence[str | bytes] = names
     if not (joined := "".join(names)).isascii():
         written = [name.encode(errors="replace") for name in names]
-    lengths, keys = np.fromiter(map(len, written), np.int64, len(names)), np.empty(len(names), np.uint64)
+    lengths, keys = lengths_of(written), np.empty(len(names), np.uint64)
     _hash_names(np.frombuffer(joined.encode(errors="replace"), np.uint8), lengths, keys)
     return keys
 

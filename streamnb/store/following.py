@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..bayes import wire
 from ..errors import FormatError
 from . import checkpoints
-from .header import DELTAS, UPDATES, Header
+from .header import DELTAS, UPDATES, Header, log_start
 from .journal import Journal
 from .protocol import Conflict, Entry, sequence
 from .records import Commit, Follower, Update
@@ -33,7 +33,7 @@ class Copy(Follower):
         self.header = header
         """As it was when last read."""
         self.head = header.checkpoint.position if header.checkpoint else header.start
-        self.merged = header.checkpoint.merged if header.checkpoint else f"0:{header.generation}"
+        self.merged = header.checkpoint.merged if header.checkpoint else log_start(header.generation)
         self.step_bytes: dict[int, int] = {}
         """The size of each update since the checkpoint, with its deltas, by version."""
         self.log_bytes = 0

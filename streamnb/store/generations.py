@@ -9,7 +9,7 @@ import msgspec
 from ..bayes.model import Model
 from ..broker.protocol import Offsets
 from . import checkpoints, records
-from .header import UPDATES, Checkpoint, Header, Lineage, Skip, fresh, numbered
+from .header import UPDATES, Checkpoint, Header, Lineage, Skip, fresh, log_start, numbered
 from .journal import CLASSES, GENERATION_TABLES, HELD, REPORTS, Journal, Summary
 from .protocol import META, Change, Conflict, sequence
 from .records import Progress
@@ -73,7 +73,7 @@ def _switch(old: Header, new: Beginning, staged: checkpoints.Staged, summary: Su
     if new.model:
         put |= numbered("size", new.model.sizes) | {(CLASSES, label): b"" for label in new.model.state.labels}
         put[META, "checkpoint"] = msgspec.json.encode(
-            Checkpoint(staged.id, staged.chunks, start, f"0:{generation}")
+            Checkpoint(staged.id, staged.chunks, start, log_start(generation))
         )
         put[checkpoints.INDEX, staged.id] = b""
     swept = {old.checkpoint.id, old.checkpoint.previous_id} - {""} if old.checkpoint else set()

@@ -150,9 +150,14 @@ def difference(own: dict[str, Any], theirs: dict[str, Any], where: str) -> str |
     return None
 
 
+def log_start(generation: str) -> str:
+    """The position before a log's first entry."""
+    return f"0:{generation}"
+
+
 def fresh(generation: str, fold_settings: dict[str, Any]) -> Cells:
     """The meta table of a model that has learned nothing."""
-    start = f"0:{generation}".encode()
+    start = log_start(generation).encode()
     values = {
         "format": b"%d" % FORMAT_VERSION,
         "generation": generation.encode(),

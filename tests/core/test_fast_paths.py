@@ -22,8 +22,9 @@ from streamnb.config.service import Config
 from streamnb.features import counts, messages, normalising
 from streamnb.features.encoder import Encoder
 from streamnb.features.events import Events
-from streamnb.features.messages import Decoder, parse
+from streamnb.features.messages import Decoder
 from streamnb.features.numeric import bin_keys, bin_name
+from streamnb.features.parsing import parse
 from streamnb.features.registry import Registry
 from streamnb.features.tokens import name_keys, text_keys
 from streamnb.frames import Columns

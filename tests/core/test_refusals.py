@@ -10,7 +10,8 @@ import pytest
 from streamnb import Classifier, EventError
 from streamnb.config.section import build
 from streamnb.config.service import Config
-from streamnb.features.messages import Decoder, list_items
+from streamnb.features.messages import Decoder
+from streamnb.features.parsing import list_items
 from tests.states import sums
 
 FIELDS = {

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from streamnb import Client, ConfigError, EventError, NoModelError, UnavailableError
-from streamnb.features.messages import parse
+from streamnb.features.parsing import parse
 from tests.waiting import wait_for
 from workers.local import LocalWorkers
 from workers.merger import Merger

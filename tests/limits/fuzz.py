@@ -30,7 +30,7 @@ from streamnb.config.service import Config
 from streamnb.errors import FormatError, NoModelError
 from streamnb.features.encoder import Encoder
 from streamnb.features.events import Events
-from streamnb.features.messages import list_items
+from streamnb.features.parsing import list_items
 from streamnb.features.tokens import text_keys, text_names
 from streamnb.store import records
 from tests.states import MIXED_FIELDS, mixed

@@ -7,7 +7,7 @@ import msgpack
 import pytest
 
 from streamnb.errors import StreamnbError, UnavailableError
-from streamnb.features.messages import is_json
+from streamnb.features.parsing import is_json
 from tests.operations.test_schemas import decode
 from workers.merger import Merger
 from workers.scorer import Scorer

@@ -23,7 +23,8 @@ from google.protobuf import (
 from streamnb.config.section import build
 from streamnb.config.service import Config
 from streamnb.errors import ConfigError, DeniedError, UnavailableError
-from streamnb.features.messages import Decoder, parse
+from streamnb.features.messages import Decoder
+from streamnb.features.parsing import parse
 from tests.deployment import WORDS
 from tests.operations.registry import Registry
 from tests.waiting import wait_for

@@ -16,7 +16,7 @@ import pytest
 import redis
 
 from streamnb import feedback, roster
-from streamnb.features.messages import Refusal
+from streamnb.features.decoded import Refusal
 from tests.deployment import WORDS, Deployment
 from tests.operations.scraping import get, logged_ports, series
 from tests.servers import RedisServer

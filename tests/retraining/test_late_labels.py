@@ -12,7 +12,7 @@ from streamnb import feedback, remembering
 from streamnb.errors import UnavailableError
 from streamnb.features.encoder import Encoder
 from streamnb.features.events import Events
-from streamnb.features.messages import parse
+from streamnb.features.parsing import parse
 from streamnb.features.registry import Registry
 from streamnb.store.journal import HELD
 from streamnb.store.late_labels import Ledger

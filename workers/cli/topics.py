@@ -76,7 +76,7 @@ def _line(item: Any) -> bytes:
 
 
 def _readable(value: bytes | None) -> Any:
-    from streamnb.features.messages import parse
+    from streamnb.features.parsing import parse
 
     try:
         return parse(value)

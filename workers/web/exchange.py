@@ -8,7 +8,7 @@ import msgspec
 from starlette.types import Receive, Scope, Send
 
 from streamnb.config.section import suggest
-from streamnb.features.messages import Refusal
+from streamnb.features.decoded import Refusal
 from streamnb.features.values import quoted
 
 JSON, MSGPACK = b"application/json", b"application/msgpack"

@@ -14,8 +14,10 @@ from streamnb.bayes.model import Model
 from streamnb.bayes.weights import THINNER, thinnest_share
 from streamnb.broker.protocol import Offsets
 from streamnb.config.section import seconds
+from streamnb.features.decoded import Decoded, Refusal
 from streamnb.features.encoder import Encoder
-from streamnb.features.messages import Decoded, Decoder, Refusal, is_json, list_items, parse
+from streamnb.features.messages import Decoder
+from streamnb.features.parsing import is_json, list_items, parse
 from streamnb.features.registry import Registry
 from streamnb.features.values import Refused
 from streamnb.gaps import reached

@@ -13,7 +13,7 @@ from streamnb import publishing
 from streamnb.backend import Backend
 from streamnb.broker.protocol import Message, Offsets
 from streamnb.errors import NoModelError, StreamnbError
-from streamnb.features.messages import parse
+from streamnb.features.parsing import parse
 from streamnb.inspection import Inspection, inspect
 from streamnb.replica import Replica, Version
 from streamnb.status import status

@@ -16,8 +16,9 @@ from streamnb.answers import Prediction, answer
 from streamnb.backend import Backend
 from streamnb.config.service import ScorerConfig
 from streamnb.errors import NoModelError
+from streamnb.features.decoded import Decoded, Refusal
 from streamnb.features.encoder import Encoder
-from streamnb.features.messages import Decoded, Decoder, Refusal
+from streamnb.features.messages import Decoder
 from streamnb.features.values import accepted, quoted
 from streamnb.publishing import ENCODERS, UNWRITABLE
 from streamnb.replica import Replica, Version
