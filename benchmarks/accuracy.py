@@ -15,9 +15,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 from streamnb import Classifier
-from streamnb.evaluation import Evaluation
-from streamnb.features.events import Events
-from streamnb.quality import Report
+from streamnb.messages.events import Events
+from streamnb.reports.evaluation import Evaluation
+from streamnb.reports.quality import Report
 
 from .cpu import run
 from .data import events_in

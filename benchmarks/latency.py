@@ -12,9 +12,9 @@ import msgpack
 import numpy as np
 from confluent_kafka import Consumer, Producer
 
-from streamnb.backend import Backend
 from streamnb.config.load import load
-from streamnb.replica import Replica
+from streamnb.journal.backend import Backend
+from streamnb.journal.replica import Replica
 
 from . import data
 from .cpu import Process, run

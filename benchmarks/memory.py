@@ -12,15 +12,16 @@ from pathlib import Path
 import redis
 from msgspec.msgpack import encode
 
-from streamnb import Classifier, export
+from streamnb import Classifier
 from streamnb.config.section import build
 from streamnb.config.service import Config
+from streamnb.journal import export
 from tests.deployment import Deployment
 from tests.limits.capped import learn
 from tests.servers import RedisServer
-from workers.merger import Merger
-from workers.scorer import Scorer
-from workers.trainer import Trainer
+from workers.merger.worker import Merger
+from workers.scorer.worker import Scorer
+from workers.trainer.worker import Trainer
 
 from . import data
 from .report import markdown

@@ -9,12 +9,12 @@ import msgpack
 import numpy as np
 
 from streamnb import Classifier
-from streamnb.backend import Backend
 from streamnb.bayes.delta import CellDelta, Delta
 from streamnb.bayes.model import Model
 from streamnb.config.load import load
-from streamnb.export import write
 from streamnb.features.tokens import text_keys
+from streamnb.journal.backend import Backend
+from streamnb.journal.export import write
 from tests.waiting import wait_for
 
 from .cpu import Process, run

@@ -14,10 +14,10 @@ from .errors import (
 )
 
 if TYPE_CHECKING:
-    from .answers import Prediction
     from .classifier import Classifier
     from .client import Client
-    from .explanation import Explanation
+    from .reports.explanation import Explanation
+    from .reports.predictions import Prediction
 
 __all__ = [
     "Classifier",
@@ -36,8 +36,8 @@ __all__ = [
 _MODULES = {
     "Classifier": ".classifier",
     "Client": ".client",
-    "Explanation": ".explanation",
-    "Prediction": ".answers",
+    "Explanation": ".reports.explanation",
+    "Prediction": ".reports.predictions",
 }
 
 

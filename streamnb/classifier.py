@@ -9,22 +9,23 @@ from typing import Any, Self, TypeVar, overload
 
 import numpy as np
 
-from . import export, frames
-from .bayes import tuning
 from .bayes.arrays import Floats
 from .bayes.delta import Delta
 from .bayes.model import Model
 from .bayes.rows import Rows
+from .bayes.tuning import fitting
 from .config.model import Settings
 from .config.section import build
 from .errors import ConfigError, NoModelError
-from .explanation import Explanation, explain
 from .features.encoder import Encoder
-from .features.events import Events
 from .features.registry import Registry
-from .frames import Frame
-from .given import Event, Given, Many, as_written
-from .theta import Theta
+from .journal import export
+from .messages import frames
+from .messages.events import Events
+from .messages.frames import Frame
+from .messages.python_events import Event, Given, Many, as_written
+from .reports.explanation import Explanation, explain
+from .reports.theta import Theta
 
 T = TypeVar("T")
 
@@ -163,7 +164,7 @@ class Classifier:
         """Tuned when it is read, so that a run of `learn` calls pays for that once."""
         with self._reading:
             if not self._tuned:
-                tuning.tune(self._model)
+                fitting.tune(self._model)
                 self._tuned = True
             return self._model
 

@@ -9,19 +9,19 @@ from typing import Any, Literal, Self, overload
 
 import msgspec
 
-from . import publishing
-from .answers import Prediction, answer
-from .backend import Backend
 from .config.load import load
 from .config.model import ModelConfig
 from .config.section import build
 from .config.service import ScorerConfig
 from .errors import ConfigError, NoModelError, UnavailableError
 from .features.encoder import Encoder
-from .given import Event, Given, Many, as_written
-from .outgoing import Outgoing, as_stored
-from .replica import Replica
-from .status import status
+from .ingest import publish
+from .ingest.validate import Outgoing, as_stored
+from .journal.backend import Backend
+from .journal.replica import Replica
+from .messages.python_events import Event, Given, Many, as_written
+from .reports.predictions import Prediction, answer
+from .reports.status import status
 from .store.protocol import sequence
 
 log = logging.getLogger(__name__)
@@ -92,7 +92,7 @@ class Client:
         """
         backend = self._connected()
         last, moved_s, warned = None, time.monotonic(), False
-        for left in publishing.until_learned(backend, tuned=True):
+        for left in publish.until_learned(backend, tuned=True):
             if left != last:
                 last, moved_s = left, time.monotonic()
             elif time.monotonic() - moved_s > patience_s:
@@ -255,7 +255,7 @@ class Client:
                 if given.is_one
                 else min(_EVENTS_PER_MESSAGE, config.limits.events_per_list, max(fitting, 1))
             )
-            encode, headers = publishing.ENCODERS["msgpack"], config.messages.own_headers
-            refused = publishing.send(backend.producer, topic, encoded, encode, most, headers)
+            encode, headers = publish.ENCODERS["msgpack"], config.messages.own_headers
+            refused = publish.send(backend.producer, topic, encoded, encode, most, headers)
         given.raise_first(refused, 0, "" if given.is_one else ". The others were sent.")
         return len(encoded)

@@ -18,6 +18,8 @@ settings.register_profile(
 )
 settings.load_profile("repeatable")
 
+pytest_plugins = ["tests.fixtures", "tests.store.fixtures"]
+
 RUN_SERVERS = pytest.StashKey[SharedServers]()
 SKIP_PREFIX = "needs a server: "
 

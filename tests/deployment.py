@@ -8,12 +8,13 @@ from contextlib import ExitStack
 
 import msgpack
 
-from streamnb import Classifier, publishing
-from streamnb.backend import Backend
+from streamnb import Classifier
 from streamnb.config.load import load
-from streamnb.features.parsing import parse
-from streamnb.replica import Replica
-from streamnb.status import status
+from streamnb.ingest import publish
+from streamnb.journal.backend import Backend
+from streamnb.journal.replica import Replica
+from streamnb.messages.parsing import parse
+from streamnb.reports.status import status
 from tests.states import assert_same_sums
 from tests.waiting import wait_for
 
@@ -108,7 +109,7 @@ class Deployment(ExitStack):
     def messages(self, of):
         topic = getattr(self.config.topics, of)
         held = self.backend.topic(topic)
-        batches = publishing.read(self.backend, topic, held.first_offsets, held.end_offsets)
+        batches = publish.read(self.backend, topic, held.first_offsets, held.end_offsets)
         return [batch.message(i) for batch in batches for i in range(len(batch.values))]
 
     def predictions(self):

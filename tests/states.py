@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from streamnb.bayes.delta import net
-from streamnb.bayes.moments import Moments
+from streamnb.bayes.families.moments import Moments
 
 MIXED_FIELDS = {
     "text": {"type": "text", "family": "multinomial", "ngrams": 2},

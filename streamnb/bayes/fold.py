@@ -5,7 +5,7 @@ import numpy as np
 from ..config.model import ModelConfig
 from .arrays import Classes, Floats, Ints, Keys, Records, grown, kernel
 from .delta import CellDelta, Delta, MomentDelta
-from .moments import fold_moments, fold_table
+from .families.moments import fold_moments, fold_table
 from .rows import Column, Rows, TabledRows, Targets
 from .sample import Sample
 

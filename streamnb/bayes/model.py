@@ -8,15 +8,15 @@ from msgspec import Struct
 from ..config.model import Settings
 from ..errors import NoModelError
 from .arrays import Floats, Ints, Keys, kernel
-from .budget import pruning
 from .delta import Delta
-from .gaussian import GaussianLikelihood, TableLikelihood
-from .likelihood import NOT_WANTED, SparseLikelihood
+from .families.gaussian import GaussianLikelihood, TableLikelihood
+from .families.likelihood import NOT_WANTED, SparseLikelihood
 from .rows import Column, Rows, TabledRows
 from .state import State
-from .table import Table
+from .table.budget import pruning
+from .table.cells import Table
 from .terms import GaussianTerms, Terms, check_terms, compute
-from .weights import Tuning
+from .tuning.weights import Tuning
 
 # Rows times classes can be huge, so scores are made this many at a time.
 _CHUNK_SCORES = 1 << 15

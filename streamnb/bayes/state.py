@@ -10,10 +10,10 @@ from ..config.model import Field, ModelConfig
 from ..errors import FormatError
 from .arrays import Floats, Ints, grown
 from .delta import CellDelta, Delta, MomentDelta, net
-from .moments import Moments
+from .families.moments import Moments
 from .rows import BINNED_GROUPS, TEXT_GROUPS
 from .sample import Reservoir
-from .table import Table, add_rows
+from .table.cells import Table, add_rows
 
 MAX_CLASSES = 65_535
 PIECE_CELLS = 100_000

@@ -8,15 +8,15 @@ import numpy as np
 from msgspec import Struct
 
 from ..config.model import Field, ModelConfig
-from . import blend
 from .arrays import Bools, Classes, Floats, Ints, Records, kernel
 from .delta import net
-from .moments import Moments
+from .families import blend
+from .families.moments import Moments
 from .rows import TEXT_GROUPS
-from .slots import SEEN
 from .state import State
-from .table import Table
-from .weights import THINNER, Tuning, tunable
+from .table.cells import Table
+from .table.slots import SEEN
+from .tuning.weights import THINNER, Tuning, tunable
 from .wire import bounded, require
 
 MIN_SMOOTHING = 1e-10

@@ -12,15 +12,15 @@ def open_broker(kafka: KafkaConfig, home: Path) -> Broker:
     """Kafka if `kafka.servers` is set, else the embedded log in `home`. Kafka connects on first use."""
     # Each client takes a noticeable time to import, so only the one in use is.
     if kafka.servers is None:
-        from .embedded import EmbeddedBroker
+        from .embedded.broker import EmbeddedBroker
 
         return EmbeddedBroker(kafka, home)
     if kafka.driver != "kafka-python" and find_spec("confluent_kafka"):
-        from .confluent import ConfluentBroker
+        from .kafka.confluent import ConfluentBroker
 
         return ConfluentBroker(kafka)
     if kafka.driver == "confluent":
         raise ConfigError('kafka.driver is "confluent", which is not installed. Install "streamnb[fast]".')
-    from .kafka_python import KafkaPythonBroker
+    from .kafka.kafka_python import KafkaPythonBroker
 
     return KafkaPythonBroker(kafka)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from ..bayes.arrays import Floats
+from ..bayes.families.moments import Moments
 from ..bayes.model import Model
-from ..bayes.moments import Moments
 from ..bayes.rows import Rows
 from ..bayes.terms import MIN_VARIANCE, GaussianTerms, gaussian_terms
 from ..config.model import Field

@@ -14,7 +14,7 @@ from ..bayes.arrays import Floats, Ints, Keys
 from ..bayes.rows import Column, Rows
 from ..errors import ConfigError, EventError
 from ..features.encoder import LARGEST_WEIGHT
-from ..features.values import LARGEST_VALUE, quoted
+from ..messages.values import LARGEST_VALUE, quoted
 
 Matrix = Any
 """A two-dimensional array, or a CSR matrix."""

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 import numpy as np
 from msgspec.structs import replace
 
-from .. import export
 from ..bayes.arrays import Floats, Ints, Keys
 from ..bayes.delta import Delta
 from ..bayes.model import Model
@@ -15,6 +14,7 @@ from ..bayes.state import MAX_CLASSES
 from ..bayes.terms import GaussianTerms
 from ..config.model import Field, ModelConfig, Settings
 from ..errors import EventError
+from ..journal import export
 from .inputs import FIELD, Labels
 
 T = TypeVar("T")

@@ -7,11 +7,11 @@ import numpy as np
 from ..bayes.arrays import Keys, starts_of
 from ..bayes.rows import ALL_ONES, Column
 from ..config.model import Field
+from ..messages.lists import Encoded, presence, whole
+from ..messages.values import Refused, each, name_of, names, only
 from .counts import encode_counts
-from .lists import Encoded, presence, whole
 from .numeric import encode_numbers
 from .tokens import name_keys, text_keys
-from .values import Refused, each, name_of, names, only
 
 _BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 

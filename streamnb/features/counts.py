@@ -10,9 +10,9 @@ from msgspec import Struct
 from ..bayes.arrays import Ints, starts_of
 from ..bayes.rows import ALL_ONES, Column
 from ..config.model import Field
-from .lists import Encoded, amounts_of, joined, lengths_of, positions, presence
+from ..messages.lists import Encoded, amounts_of, joined, lengths_of, positions, presence
+from ..messages.values import Refused, each, name_of, quoted, refuse
 from .tokens import index_keys, name_keys
-from .values import Refused, each, name_of, quoted, refuse
 
 _SEQUENCES = list, tuple, np.ndarray
 _LARGEST_SIZE = 2**53

@@ -14,15 +14,15 @@ from ..bayes.delta import Delta
 from ..bayes.fold import fold
 from ..bayes.rows import Rows, TabledRows, Targets
 from ..config.model import Settings
+from ..messages.events import Events, scalar_sources
+from ..messages.lists import Encoded
+from ..messages.values import Refused, accepted, numbers, plain, quoted, refuse
 from . import columns
-from .events import Events, scalar_sources
 from .labels import Labels
-from .lists import Encoded
 from .numeric import encode_scalars
 from .registry import Registry
 from .sizes import Sizes
 from .times import event_times, refuse_future
-from .values import Refused, accepted, numbers, plain, quoted, refuse
 
 LARGEST_WEIGHT = 1e50
 

@@ -6,9 +6,9 @@ from ..bayes.arrays import Bools, Floats, Ints
 from ..bayes.rows import Targets
 from ..config.model import Settings
 from ..config.section import suggest
-from .events import PREVIOUS_LABEL, Events
+from ..messages.events import PREVIOUS_LABEL, Events
+from ..messages.values import Refused, accepted, names, quoted, refuse
 from .registry import Registry
-from .values import Refused, accepted, names, quoted, refuse
 
 
 class Labels:

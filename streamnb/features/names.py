@@ -7,10 +7,10 @@ from typing import Any
 from ..bayes.arrays import Keys
 from ..bayes.rows import BINNED_GROUPS
 from ..config.model import Field
+from ..messages.values import name_of, plain
 from .columns import category_keys
 from .numeric import bin_name
 from .tokens import name_keys, names_by_key
-from .values import name_of, plain
 
 
 def feature_names(field: Field, values: list[Any], keys: Keys, size: int) -> dict[int, str]:

@@ -9,8 +9,8 @@ import numpy as np
 from ..bayes.arrays import Bools, Floats, Ints, Keys, kernel, starts_of
 from ..bayes.rows import ALL_ONES, BINNED_GROUPS, Column
 from ..config.model import Field
-from .lists import Encoded, amounts_of, joined, lengths_of, positions, whole
-from .values import LARGEST_VALUE, Refused, each
+from ..messages.lists import Encoded, amounts_of, joined, lengths_of, positions, whole
+from ..messages.values import LARGEST_VALUE, Refused, each
 
 _BIN_SHIFT = BINNED_GROUPS.bit_length()
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..bayes.arrays import Bools
 from ..config.model import ModelConfig
-from .lists import Encoded
+from ..messages.lists import Encoded
+from ..messages.values import Refused, accepted
 from .registry import Registry
-from .values import Refused, accepted
 
 # A number list's statistics are dense: classes times its size.
 LONGEST_NUMBER_LIST = 65_536

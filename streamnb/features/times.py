@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..bayes.arrays import Floats
-from .values import Refused, each, number_of, numbers, only, quoted, refuse
+from ..messages.values import Refused, each, number_of, numbers, only, quoted, refuse
 
 # As seconds this is the year 5138, and as milliseconds 1973.
 _MILLISECONDS_FROM = 1e11

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..bayes.arrays import Bytes, Ints, Keys, Records, inline, kernel
-from .lists import lengths_of
+from ..messages.lists import lengths_of
 from .normalising import normalised
 
 _UNCLASSIFIED, _WANTED, _SPACE, _WORD, _SINGLE, _MARK, _IGNORED = range(7)

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from .. import feedback
 from ..config.service import Config
 from ..features.encoder import Encoder
-from ..features.events import Events
 from ..features.registry import Registry
-from ..features.values import Refused
-from ..store.journal import Journal
-from .chunk import Event
+from ..journal.commits import Journal
+from ..late_labels import join
+from ..messages.events import Events
+from ..messages.values import Refused
+from .read.chunk import Event
 
 # The most characters that normalising makes of one.
 _EXPANSION = 18
@@ -31,7 +31,7 @@ class Checker:
 
     def refused(self, events: Sequence[Event]) -> Refused:
         if self._config.feedback.window_s:
-            return feedback.refusals(self._config, self._journal, self._encoder, self._registry, events)
+            return join.refusals(self._config, self._journal, self._encoder, self._registry, events)
         texts: list[list[Any]] = [[event.get(key) for event in events] for key in self._texts]
         # Tokens matter only to the limit on an event's features, which short texts cannot reach.
         short = all(set(map(type, own)) == {str} and max(map(len, own)) <= self._longest for own in texts)

@@ -11,7 +11,7 @@ import msgspec
 
 from ..broker.protocol import Batch
 from ..errors import FormatError
-from ..store.header import Header
+from ..journal.header import Header
 from ..store.protocol import Cells, Store
 from .tags import Tag
 

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from ..config.model import Settings
-from ..features.events import Events
-from ..features.values import name_of, quoted
+from ..messages.events import Events
+from ..messages.values import name_of, quoted
 from .phrases import counted, listed
 
 _MOST_WARNINGS = 10

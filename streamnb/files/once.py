@@ -16,17 +16,17 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from .. import publishing
-from ..backend import Backend
 from ..broker.protocol import Headers
 from ..errors import ConfigError, GapError
-from ..features.values import Refused
-from ..store.header import Header
+from ..ingest import publish
+from ..journal.backend import Backend
+from ..journal.header import Header
+from ..messages.values import Refused
 from . import ledger, versions
 from .arrivals import Arrivals
-from .chunk import Chunk
 from .ledger import Record, Turn
-from .reader import read
+from .read.chunk import Chunk
+from .read.reader import read
 from .tags import Span, Tag, columns_read
 
 EVENTS_PER_MESSAGE = 2000
@@ -109,11 +109,11 @@ class Delivery:
 
         events = chunk.events if wanted.all() else [chunk.events[row] for row in rows.tolist()]
         self._turn.renew()
-        unfit = publishing.send(
+        unfit = publish.send(
             self._backend.producer,
             self._topic,
             events,
-            publishing.ENCODERS["msgpack"],
+            publish.ENCODERS["msgpack"],
             EVENTS_PER_MESSAGE,
             headers,
             next(self._partitions),

@@ -9,10 +9,10 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any, TextIO
 
-from ..answers import Prediction
 from ..config.service import ScorerConfig
-from .chunk import Chunk, cells_of
-from .wanted import loose
+from ..reports.predictions import Prediction
+from .read.chunk import Chunk, cells_of
+from .read.columns import loose
 
 _STARTS = "=+-@＝＋－＠"
 _SUSPECT = frozenset(_STARTS + " \t\r\n\xa0")

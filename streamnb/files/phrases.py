@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable
 
-from ..features.values import quoted
+from ..messages.values import quoted
 
 
 def argument(text: str) -> str:

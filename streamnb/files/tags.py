@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from ..broker.protocol import Batch, Headers
 from ..config.files import FileOptions
 from ..config.model import ModelConfig
-from .wanted import Wanted
+from .read.columns import Wanted
 
 HEADER = "__streamnb.file"
 NO_EVENTS = b"\x90"

@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 
 from ..bayes.arrays import Bools, Ints
-from ..publishing import ENCODERS, UNWRITABLE
-from .chunk import Chunk, Event
-from .source import BLOCK_BYTES
+from ..ingest.publish import ENCODERS, UNWRITABLE
+from .read.chunk import Chunk, Event
+from .read.source import BLOCK_BYTES
 from .tags import Span
 
 OPENING_ROWS = 20

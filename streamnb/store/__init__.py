@@ -8,7 +8,7 @@ from .protocol import Store
 
 def open_store(config: Config) -> Store:
     if config.redis.url:
-        from .redis import RedisStore
+        from .redis.store import RedisStore
 
         return RedisStore(config.redis, config.model.name)
     from .embedded import EmbeddedStore

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..database import Database
+from ..broker.embedded.database import Database
 from .protocol import LOG_BYTES, META, Change, Conflict, Entry, FullError, by_table, sequence
 
 _SCHEMA = """

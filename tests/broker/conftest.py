@@ -1,7 +1,6 @@
 from contextlib import ExitStack
 
 import pytest
-from kafka import KafkaAdminClient
 
 from streamnb.broker import open_broker
 from streamnb.config.kafka import KafkaConfig
@@ -59,8 +58,3 @@ def producer(broker, closing):
 @pytest.fixture
 def reader(broker, topic, closing):
     return closing(Reader(broker.consumer(topic, None)))
-
-
-@pytest.fixture
-def admin(kafka_servers, closing):
-    return closing(KafkaAdminClient(bootstrap_servers=kafka_servers))

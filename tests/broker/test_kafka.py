@@ -9,7 +9,7 @@ import pytest
 from kafka import KafkaProducer, TopicPartition
 
 from streamnb.broker import open_broker
-from streamnb.broker.kafka_consumer import SAME_TOPIC_FOR_S
+from streamnb.broker.kafka.consumer import SAME_TOPIC_FOR_S
 from streamnb.broker.protocol import OutOfRangeError
 from streamnb.config.kafka import KafkaConfig
 from streamnb.errors import StreamnbError, UnavailableError

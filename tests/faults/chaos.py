@@ -10,8 +10,8 @@ from collections import Counter
 from contextlib import nullcontext
 from pathlib import Path
 
-from tests.clusters.servers import Cluster, Sentineled
 from tests.servers import KafkaServer, RedisServer
+from tests.store.servers import Cluster, Sentineled
 
 from .rig import Rig
 from .storm import Storm

@@ -5,7 +5,7 @@ import sqlite3
 import subprocess
 from contextlib import closing, contextmanager, suppress
 
-from streamnb.database import FILE_NAME
+from streamnb.broker.embedded.database import FILE_NAME
 from tests.waiting import wait_for
 
 from .process import DEADLINE_S

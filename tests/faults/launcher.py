@@ -11,11 +11,11 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from streamnb import backend
 from streamnb.bayes import state
 from streamnb.errors import NoModelError, UnavailableError
-from streamnb.replica import Replica
-from streamnb.store.header import DELTAS, UPDATES
+from streamnb.journal import backend
+from streamnb.journal.header import DELTAS, UPDATES
+from streamnb.journal.replica import Replica
 from streamnb.store.protocol import META
 from tests.states import sums
 from workers.cli import main

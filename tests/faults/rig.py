@@ -9,9 +9,9 @@ from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
-from streamnb.database import FILE_NAME
+from streamnb.broker.embedded.database import FILE_NAME
 from streamnb.errors import UnavailableError
-from streamnb.store.header import DELTAS, UPDATES
+from streamnb.journal.header import DELTAS, UPDATES
 from streamnb.store.protocol import sequence
 from tests.deployment import Deployment, toml
 from tests.states import MIXED_FIELDS, assert_same_sums, mixed, sums

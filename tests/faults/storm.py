@@ -6,8 +6,8 @@ from contextlib import closing
 
 from kafka import KafkaAdminClient
 
-from tests.clusters.servers import Cluster, Sentineled, ask
 from tests.servers import RedisServer
+from tests.store.servers import Cluster, Sentineled, ask
 
 from .disks import unable_to_write
 from .launcher import STEPS, Fault

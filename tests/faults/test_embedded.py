@@ -1,6 +1,6 @@
 """The embedded file, shared by many processes and on a disk that fills up."""
 
-from streamnb.database import FILE_NAME
+from streamnb.broker.embedded.database import FILE_NAME
 
 from .disks import filled, small_disk, unable_to_write
 from .launcher import Fault

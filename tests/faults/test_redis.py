@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from tests.clusters.servers import Cluster, Sentineled, ask
 from tests.servers import RedisServer
+from tests.store.servers import Cluster, Sentineled, ask
 
 from .launcher import Fault
 from .proxy import LossyProxy

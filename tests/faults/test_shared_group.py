@@ -5,8 +5,8 @@ import pytest
 from streamnb.errors import ConfigError
 from tests.deployment import BACKENDS
 from tests.waiting import wait_for
-from workers.merger import Merger
-from workers.trainer import Trainer
+from workers.merger.worker import Merger
+from workers.trainer.worker import Trainer
 
 
 def sharing(deploy, kind):

@@ -5,8 +5,8 @@ from contextlib import nullcontext
 import pytest
 
 from streamnb.errors import FormatError
-from tests.clusters.servers import ask
 from tests.deployment import BACKENDS
+from tests.store.servers import ask
 
 from .launcher import Fault
 from .rig import WrongModel

@@ -10,10 +10,11 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 def _warm():
     for package in "streamnb.broker", "streamnb.store", "workers.cli":
-        for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
-            importlib.import_module(f"{package}.{module.name}")
-    for name in "workers.trainer", "workers.merger", "workers.scorer", f"{__package__}.launcher":
-        importlib.import_module(name)
+        for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+            importlib.import_module(module.name)
+    for name in "trainer", "merger", "scorer":
+        importlib.import_module(f"workers.{name}.worker")
+    importlib.import_module(f"{__package__}.launcher")
     from streamnb import Classifier
     from tests.states import MIXED_FIELDS, mixed
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from streamnb.config.files import FileOptions
 from streamnb.config.model import Field, ModelConfig
-from streamnb.files.reader import read
+from streamnb.files.read.reader import read
 
 TEXT = ModelConfig()
 MIXED = ModelConfig(fields={"text": Field("text"), "amount": Field("number"), "zip": Field("category")})

@@ -15,8 +15,8 @@ from streamnb.config.files import FileOptions
 from streamnb.config.model import Field, ModelConfig
 from streamnb.config.section import build
 from streamnb.errors import ConfigError, StreamnbError
-from streamnb.files import source
-from streamnb.files.reader import read
+from streamnb.files.read import source
+from streamnb.files.read.reader import read
 
 from .reading import MIXED, TEXT, gather, write
 

@@ -10,7 +10,7 @@ from streamnb.config.files import FileOptions
 from streamnb.config.model import Field, ModelConfig
 from streamnb.config.section import build
 from streamnb.errors import ConfigError
-from streamnb.files.infer import infer
+from streamnb.files.infer.inference import infer
 
 from .reading import gather, write
 

@@ -12,7 +12,7 @@ from confluent_kafka.admin import AdminClient
 from streamnb.errors import UnavailableError
 from streamnb.files import fences, once
 from tests.deployment import backend_tables
-from tests.retraining.steps import catch_up, change, model
+from tests.journal.steps import catch_up, change, model
 from tests.waiting import wait_for
 from workers.cli import learn as command
 

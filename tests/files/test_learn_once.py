@@ -13,21 +13,21 @@ import typer
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from streamnb.broker import embedded as embedded_broker
-from streamnb.broker import kafka_producer
+from streamnb.broker.embedded import broker as embedded_broker
+from streamnb.broker.kafka import producer
 from streamnb.errors import ConfigError, StreamnbError, UnavailableError
 from streamnb.files import ledger, once
-from streamnb.store.journal import Journal
+from streamnb.journal.commits import Journal
 from streamnb.store.protocol import Conflict
 from tests.deployment import WORDS, Deployment, backend_tables
 from tests.states import texts
 from tests.waiting import wait_for
 from workers.cli.app import Invocation
 from workers.cli.learn import learn
-from workers.local import LocalWorkers
-from workers.merger import Merger
-from workers.scorer import Scorer
-from workers.trainer import Trainer
+from workers.merger.worker import Merger
+from workers.runtime.local import LocalWorkers
+from workers.scorer.worker import Scorer
+from workers.trainer.worker import Trainer
 
 ROWS = texts(900)
 
@@ -129,7 +129,7 @@ def test_the_workers_of_a_large_file_end_with_a_killed_command(here):
 def test_an_unclear_send_is_looked_up_and_not_repeated(here, monkeypatch):
     # One line holds every row, so lines alone cannot tell them apart.
     (here.folder / "a.json").write_text(json.dumps(ROWS))
-    kind = embedded_broker.EmbeddedProducer if here.backend.is_embedded else kafka_producer.KafkaProducer
+    kind = embedded_broker.EmbeddedProducer if here.backend.is_embedded else producer.KafkaProducer
     send = kind.send
 
     def every_third_arrives(self, topic, values, keys=None, headers=None, partition=None):

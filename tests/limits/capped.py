@@ -14,9 +14,9 @@ from streamnb.bayes.model import Model
 from streamnb.config.section import build
 from streamnb.config.service import Config
 from streamnb.features.encoder import Encoder
-from streamnb.features.messages import Decoder
 from streamnb.features.registry import Registry
-from streamnb.store.records import delta_of
+from streamnb.journal.records import delta_of
+from streamnb.messages.decoder import Decoder
 
 MEMORY_BYTES = 2 << 30
 CPU_SECONDS = 15

@@ -22,17 +22,16 @@ from random import Random
 import msgpack
 import numpy as np
 
-from streamnb import export
 from streamnb.bayes import wire
 from streamnb.bayes.model import Model
 from streamnb.config.section import build
 from streamnb.config.service import Config
 from streamnb.errors import FormatError, NoModelError
 from streamnb.features.encoder import Encoder
-from streamnb.features.events import Events
-from streamnb.features.parsing import list_items
 from streamnb.features.tokens import text_keys, text_names
-from streamnb.store import records
+from streamnb.journal import export, records
+from streamnb.messages.events import Events
+from streamnb.messages.parsing import list_items
 from tests.states import MIXED_FIELDS, mixed
 
 from . import mutations

@@ -10,8 +10,8 @@ from msgpack import packb
 
 from tests.deployment import Deployment, backend_tables
 from tests.waiting import wait_for
-from workers.merger import Merger
-from workers.trainer import Trainer
+from workers.merger.worker import Merger
+from workers.trainer.worker import Trainer
 
 GOOD = {"label": "a", "x": "fine"}
 

@@ -9,11 +9,12 @@ import pytest
 from streamnb.config.section import build
 from streamnb.config.service import Config
 from streamnb.errors import ConfigError, FormatError
-from streamnb.store import checkpoints, open_store
-from streamnb.store.header import DELTAS, UPDATES
-from streamnb.store.journal import Journal, Summary
+from streamnb.journal import checkpoints
+from streamnb.journal.commits import Journal, Summary
+from streamnb.journal.header import DELTAS, UPDATES
+from streamnb.journal.registry import SharedRegistry
+from streamnb.store import open_store
 from streamnb.store.protocol import LOG_BYTES, META, Change, Conflict, FullError, sequence
-from streamnb.store.registry import SharedRegistry
 from tests.waiting import wait_for
 
 ROOMY = 1 << 30

@@ -16,8 +16,8 @@ from streamnb.errors import ConfigError
 from .terminal import say, start_logging
 
 if TYPE_CHECKING:
-    from streamnb.backend import Backend
     from streamnb.config.service import Config
+    from streamnb.journal.backend import Backend
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -85,7 +85,7 @@ class Invocation:
 
     @contextmanager
     def backend(self) -> Iterator["Backend"]:
-        from streamnb.backend import Backend
+        from streamnb.journal.backend import Backend
 
         with Backend(self.config) as backend:
             say(f'streamnb: model "{self.config.model.name}" on {backend.describe()}')

@@ -13,8 +13,8 @@ from .app import Invocation
 from .terminal import say
 
 if TYPE_CHECKING:
-    from streamnb.backend import Backend
-    from streamnb.rollback import Plan
+    from streamnb.journal.backend import Backend
+    from streamnb.journal.rollback import Plan
 
 Yes = Annotated[bool, typer.Option("--yes", help="Do it. Without this, only say what would be discarded.")]
 
@@ -42,7 +42,7 @@ def agree(notes: list[str], yes: bool) -> None:
 
 
 def carry_out(backend: "Backend", plan: "Plan", yes: bool) -> None:
-    from streamnb import rollback
+    from streamnb.journal import rollback
 
     agree(plan.notes, yes)
     if before := rollback.carry_out(backend, plan):
@@ -52,8 +52,8 @@ def carry_out(backend: "Backend", plan: "Plan", yes: bool) -> None:
 
 def finish(backend: "Backend") -> None:
     """On the embedded backend no worker may be running, so their part is done here."""
-    from ..merger import Merger
-    from ..trainer import Trainer
+    from ..merger.worker import Merger
+    from ..trainer.worker import Trainer
 
     if not backend.is_embedded:
         say("done; trainers and the merger go on from here, and `streamnb status` shows their lag")

@@ -9,7 +9,7 @@ from .terminal import printable
 @command()
 def check(call: Invocation) -> None:
     """Test the configuration, connections, topics and server settings. Changes nothing."""
-    from streamnb.checks import Checks
+    from streamnb.reports.checks import Checks
 
     status = 0
     with call.backend() as backend:

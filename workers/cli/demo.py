@@ -37,7 +37,7 @@ def demo(
     elif port is not None:
         raise ConfigError("--port is for the dashboard. Add --web.")
     else:
-        from ..demo import show
+        from ..demo.terminal import show
 
         show(seconds or _SECONDS)
 
@@ -45,7 +45,7 @@ def demo(
 def _in_browser(port: int | None, seconds: float) -> None:
     stop = stop_signal()
     require_extra()
-    from ..web.demo import show
+    from ..demo.dashboard import show
 
     say(
         "streamnb: a trainer, a merger, a scorer and the web service on an embedded file in a temporary folder"

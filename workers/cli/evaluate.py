@@ -29,9 +29,9 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Report how well the configuration does on a file. Touches no stored model."""
-    from streamnb.evaluation import Evaluation
-    from streamnb.features.events import Events
     from streamnb.files import labels
+    from streamnb.messages.events import Events
+    from streamnb.reports.evaluation import Evaluation
 
     if test and ordered:
         raise ConfigError("--ordered tests on the training file itself, so it cannot go with --test")

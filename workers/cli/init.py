@@ -13,7 +13,7 @@ from .app import FILE_FLAGS, Invocation, command
 from .terminal import say
 
 if TYPE_CHECKING:
-    from streamnb.files.infer import Inference
+    from streamnb.files.infer.inference import Inference
 
 
 @command(FILE_FLAGS)
@@ -27,8 +27,8 @@ def init(
     from streamnb.config.load import FILE_NAME
     from streamnb.config.model import ModelConfig
     from streamnb.config.section import build
-    from streamnb.evaluation import hold_out_accuracy
-    from streamnb.files.infer import infer
+    from streamnb.files.infer.inference import infer
+    from streamnb.reports.evaluation import hold_out_accuracy
 
     target = Path(call.path or os.environ.get("STREAMNB_CONFIG") or FILE_NAME)
     if os.path.lexists(target):
@@ -54,8 +54,8 @@ def init(
 
 
 def _describe(found: "Inference", target: Path) -> None:
-    from streamnb.features.values import quoted
     from streamnb.files.phrases import listed
+    from streamnb.messages.values import quoted
 
     model = found.model
     say(f"wrote {target}, from {found.rows:,} rows")

@@ -9,7 +9,7 @@ from .terminal import progress, say
 
 if TYPE_CHECKING:
     from streamnb.config.service import Config
-    from streamnb.files.chunk import Chunk
+    from streamnb.files.read.chunk import Chunk
 
 _ROWS_REPORTED = 100
 
@@ -27,7 +27,7 @@ class Inputs:
     @staticmethod
     def require(paths: Iterable[str]) -> None:
         """Notice a mistyped name before any file is used."""
-        from streamnb.files.source import require
+        from streamnb.files.read.source import require
 
         for path in paths:
             require(path)
@@ -38,8 +38,8 @@ class Inputs:
             say(f"warning: {warning}")
 
     def chunks(self, path: str) -> Generator["Chunk", None, None]:
-        from streamnb.files.reader import read
-        from streamnb.files.source import name_of
+        from streamnb.files.read.reader import read
+        from streamnb.files.read.source import name_of
 
         name, rows_before = name_of(path), self.accepted + self.refused
         chunks = read(

@@ -18,7 +18,7 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show each class's prior and its most telling features."""
-    from streamnb import inspection
+    from streamnb.reports import inspection
 
     with call.backend() as backend, current(backend).reading() as version:
         found = inspection.inspect(version.model, top)

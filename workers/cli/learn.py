@@ -19,12 +19,12 @@ from .inputs import Inputs
 from .terminal import progress, say
 
 if TYPE_CHECKING:
-    from streamnb.backend import Backend
     from streamnb.files.ledger import Record
     from streamnb.files.once import Mode
-    from streamnb.store.header import Header
+    from streamnb.journal.backend import Backend
+    from streamnb.journal.header import Header
 
-    from ..worker import Worker
+    from ..runtime.worker import Worker
 
 _PATIENCE_S = 15
 # Below this, a second process takes longer to load its kernels than it saves.
@@ -43,14 +43,14 @@ def learn(
     ] = False,
 ) -> None:
     """Send labeled rows, and return once the model has them. Safe to repeat after an interruption."""
-    from streamnb.backend import Backend
     from streamnb.files import labels, ledger
     from streamnb.files.phrases import counted
+    from streamnb.journal.backend import Backend
 
-    from ..forked import ForkedWorkers
-    from ..local import LocalWorkers
-    from ..merger import Merger
-    from ..trainer import Trainer
+    from ..merger.worker import Merger
+    from ..runtime.forked import ForkedWorkers
+    from ..runtime.local import LocalWorkers
+    from ..trainer.worker import Trainer
 
     if again and only_new:
         raise ConfigError("--again learns every row, so it cannot go with --only-new")
@@ -91,9 +91,8 @@ def learn(
 
 def _settled(backend: "Backend") -> "Header":
     """Fix where the model begins before sending, or one that starts at the latest offset would miss rows."""
+    from streamnb.journal.positions import Positions
     from streamnb.store.protocol import Conflict
-
-    from ..positions import Positions
 
     _drop_unused_fields(backend)
     while True:
@@ -104,8 +103,8 @@ def _settled(backend: "Backend") -> "Header":
 
 def _drop_unused_fields(backend: "Backend") -> None:
     """A `learn` that failed before its first row, as one before `init` does, must not bind the next one."""
-    from streamnb import rollback
-    from streamnb.roster import live_workers
+    from streamnb.journal import rollback
+    from streamnb.reports.roster import live_workers
 
     config, journal = backend.config, backend.journal
     header = journal.header()
@@ -123,7 +122,7 @@ def _drop_unused_fields(backend: "Backend") -> None:
 class _Sender:
     def __init__(self, backend: "Backend", inputs: Inputs, mode: "Mode") -> None:
         from streamnb.files.checks import Checker
-        from streamnb.store.registry import SharedRegistry
+        from streamnb.journal.registry import SharedRegistry
 
         self._backend, self._inputs, self._mode = backend, inputs, mode
         self._header = _settled(backend)
@@ -144,14 +143,14 @@ class _Sender:
             ) from None
 
     def _send_stream(self, path: str, check: Callable[[], None]) -> None:
-        from streamnb import publishing
         from streamnb.files.once import EVENTS_PER_MESSAGE
+        from streamnb.ingest import publish
 
         producer, topic = self._backend.producer, self._backend.config.topics.labeled
-        encode, headers = publishing.ENCODERS["msgpack"], self._backend.config.messages.own_headers
+        encode, headers = publish.ENCODERS["msgpack"], self._backend.config.messages.own_headers
         for chunk in self._inputs.chunks(path):
             chunk.refuse(self._checker.refused(chunk.events))
-            chunk.refuse(publishing.send(producer, topic, chunk.events, encode, EVENTS_PER_MESSAGE, headers))
+            chunk.refuse(publish.send(producer, topic, chunk.events, encode, EVENTS_PER_MESSAGE, headers))
             check()
 
     def _send_file(self, path: str, check: Callable[[], None]) -> None:
@@ -179,7 +178,7 @@ class _Sender:
 
 
 def _wait(backend: "Backend", check: Callable[[], None]) -> None:
-    from streamnb.publishing import until_learned
+    from streamnb.ingest.publish import until_learned
 
     most, last, moved_s = 0, None, time.monotonic()
     with progress("learning") as show:

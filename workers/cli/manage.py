@@ -23,7 +23,7 @@ ForgetSkips = Annotated[
 @command(group=model_app)
 def snapshot(call: Invocation, name: Name) -> None:
     """Keep the latest version, with its offsets, under a name."""
-    from streamnb.rollback import take_snapshot
+    from streamnb.journal.rollback import take_snapshot
 
     with managing(call) as backend:
         taken = take_snapshot(backend, lambda _: name, automatic=False)
@@ -35,8 +35,8 @@ def list_snapshots(call: Invocation, as_json: AsJson = False) -> None:
     """List the snapshots, oldest first."""
     from rich.table import Column, Table
 
-    from streamnb.rollback import moment
-    from streamnb.status import kept_snapshots
+    from streamnb.journal.rollback import moment
+    from streamnb.reports.status import kept_snapshots
 
     with call.backend() as backend:
         kept = kept_snapshots(backend.journal, backend.journal.header())
@@ -55,8 +55,8 @@ def list_snapshots(call: Invocation, as_json: AsJson = False) -> None:
 @command(group=model_app)
 def delete(call: Invocation, name: Name, yes: Yes = False) -> None:
     """Delete a snapshot."""
-    from streamnb.rollback import stored_header
-    from streamnb.store import snapshots
+    from streamnb.journal import snapshots
+    from streamnb.journal.rollback import stored_header
 
     with managing(call) as backend:
         found = snapshots.find(backend.journal, name)
@@ -67,9 +67,9 @@ def delete(call: Invocation, name: Name, yes: Yes = False) -> None:
 @command(group=model_app)
 def pin(call: Invocation, name: Name) -> None:
     """Serve a snapshot everywhere, while learning goes on."""
-    from streamnb.rollback import stored_header
-    from streamnb.store import snapshots
-    from streamnb.store.header import difference
+    from streamnb.journal import snapshots
+    from streamnb.journal.header import difference
+    from streamnb.journal.rollback import stored_header
 
     with managing(call) as backend:
         found, header = snapshots.find(backend.journal, name), stored_header(backend)
@@ -82,7 +82,7 @@ def pin(call: Invocation, name: Name) -> None:
 @command(group=model_app)
 def unpin(call: Invocation) -> None:
     """Serve the latest version again."""
-    from streamnb.store import snapshots
+    from streamnb.journal import snapshots
 
     with managing(call) as backend:
         header = backend.journal.header()
@@ -104,8 +104,8 @@ def restore(
 
     A TIME is ISO 8601, in UTC unless it has a zone, or epoch seconds or milliseconds.
     """
-    from streamnb.rollback import plan_restore
-    from streamnb.store import snapshots
+    from streamnb.journal import snapshots
+    from streamnb.journal.rollback import plan_restore
 
     since_s, until_s = _time(skip_since, "--skip-since"), _time(skip_until, "--skip-until")
     with managing(call) as backend:
@@ -125,7 +125,7 @@ def reset(
 ) -> None:
     """Start over from the topic's earliest offset, with the configuration's fields."""
     from streamnb.files.ledger import outdated
-    from streamnb.rollback import plan_reset
+    from streamnb.journal.rollback import plan_reset
 
     since_s, until_s = _time(skip_since, "--skip-since"), _time(skip_until, "--skip-until")
     with managing(call) as backend:

@@ -15,8 +15,8 @@ from .inputs import Inputs
 from .terminal import emit, say
 
 if TYPE_CHECKING:
-    from streamnb.backend import Backend
-    from streamnb.replica import Replica
+    from streamnb.journal.backend import Backend
+    from streamnb.journal.replica import Replica
 
 
 @command(FILE_FLAGS)
@@ -32,13 +32,13 @@ def predict(
     ] = "jsonl",
 ) -> None:
     """Score rows with the current model, in input order."""
-    from streamnb.answers import answer
     from streamnb.features.encoder import Encoder
-    from streamnb.features.events import Events
-    from streamnb.features.values import quoted
     from streamnb.files import labels
     from streamnb.files.output import PredictionTable
     from streamnb.files.phrases import listed
+    from streamnb.messages.events import Events
+    from streamnb.messages.values import quoted
+    from streamnb.reports.predictions import answer
 
     if top not in (None, "all") and not str(top).isdecimal():
         raise ConfigError(
@@ -80,9 +80,9 @@ def predict(
 
 def current(backend: "Backend") -> "Replica":
     """The published model. The embedded backend may have no merger running, so its work is done here."""
-    from streamnb.replica import Replica
+    from streamnb.journal.replica import Replica
 
-    from ..merger import Merger
+    from ..merger.worker import Merger
 
     config = backend.config
     replica = Replica(backend.journal, config.model.fold_settings())

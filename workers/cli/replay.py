@@ -17,7 +17,7 @@ def replay(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be sent.")] = False,
 ) -> None:
     """Send dead letters back to their topics, once the cause is fixed."""
-    from ..replay import Replay
+    from streamnb.dead_letters.replay import Replay
 
     with call.backend() as backend:
         outcome = Replay(backend, dry_run).run(lambda: say("waiting for another replay"))

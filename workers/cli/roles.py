@@ -53,7 +53,7 @@ def _work(call: Invocation, role: str, supervised: bool, **options: Any) -> None
     if not supervised:
         _run_worker(call, role, stop, options)
         return
-    from .. import supervisor
+    from ..runtime import supervisor
 
     supervisor.stop_with_parent(stop)
     try:
@@ -72,11 +72,11 @@ def _work(call: Invocation, role: str, supervised: bool, **options: Any) -> None
 def _run_worker(call: Invocation, role: str, stop: Stop, options: dict[str, Any]) -> None:
     import importlib
 
-    from ..probes import offered
+    from ..runtime.probes import offered
 
     # The probes answer first, since loading a large model takes a while.
     with call.backend() as backend, offered(call.config) as probes:
-        kind = getattr(importlib.import_module(f"..{role}", __package__), role.title())
+        kind = getattr(importlib.import_module(f"..{role}.worker", __package__), role.title())
         worker = kind(backend, stop, **options)
         probes.add(worker.vitals)
         worker.run()
@@ -119,7 +119,7 @@ def run(
     """Run all three roles, restarting any worker that dies."""
     from streamnb.config.load import VARIABLES
 
-    from ..supervisor import Supervisor
+    from ..runtime.supervisor import Supervisor
 
     stop = stop_signal()
     with call.backend() as backend:

@@ -18,7 +18,7 @@ from .terminal import emit, live, printable, say, show
 if TYPE_CHECKING:
     from rich.table import Table
 
-    from streamnb.backend import Backend
+    from streamnb.journal.backend import Backend
 
 _CLASSES_SHOWN = 12
 _WATCH_PERIOD_S = 1.0
@@ -48,7 +48,7 @@ def status(
 
 def _readings(backend: "Backend", watch: bool) -> Iterator[dict[str, Any] | str]:
     """A watch that has begun outlasts an outage, and gives its cause in place of the facts."""
-    from streamnb.status import status
+    from streamnb.reports.status import status
 
     stop = stop_signal() if watch else None
     for number in itertools.count():

@@ -27,17 +27,17 @@ def send(
     pack: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="Events in each message.")] = 1,
 ) -> None:
     """Publish rows to a topic."""
-    from streamnb import publishing
     from streamnb.files.phrases import counted
+    from streamnb.ingest import publish
 
     inputs, topic = Inputs(call.config, labeled=to == "labeled"), getattr(call.config.topics, to)
     inputs.require(files)
-    encode, headers = publishing.ENCODERS[form], call.config.messages.own_headers
+    encode, headers = publish.ENCODERS[form], call.config.messages.own_headers
     with call.backend() as backend:
         backend.topic(topic)
         for path in files:
             for chunk in inputs.chunks(path):
-                chunk.refuse(publishing.send(backend.producer, topic, chunk.events, encode, pack, headers))
+                chunk.refuse(publish.send(backend.producer, topic, chunk.events, encode, pack, headers))
     say(f"sent {counted(inputs.accepted, 'row')} to {topic}")
     inputs.finish()
 
@@ -50,14 +50,14 @@ def tail(
     drain: Annotated[bool, typer.Option("--drain", help="Exit at the topic's present end.")] = False,
 ) -> None:
     """Print a topic as JSON Lines."""
-    from streamnb import publishing
+    from streamnb.ingest import publish
 
     stop = stop_signal()
     name = getattr(call.config.topics, topic.replace("-", "_"))
     with call.backend() as backend:
         held = backend.topic(name)
         starts = held.first_offsets if from_start else held.end_offsets
-        for batch in publishing.read(backend, name, starts, held.end_offsets if drain else None):
+        for batch in publish.read(backend, name, starts, held.end_offsets if drain else None):
             shown = _predictions(batch) if topic == "predictions" else _dead_letters(batch)
             sys.stdout.buffer.writelines(map(_line, shown))
             sys.stdout.buffer.flush()
@@ -66,7 +66,7 @@ def tail(
 
 
 def _line(item: Any) -> bytes:
-    from streamnb.publishing import ENCODERS, UNWRITABLE
+    from streamnb.ingest.publish import ENCODERS, UNWRITABLE
 
     try:
         return ENCODERS["json"](item) + b"\n"
@@ -76,7 +76,7 @@ def _line(item: Any) -> bytes:
 
 
 def _readable(value: bytes | None) -> Any:
-    from streamnb.features.parsing import parse
+    from streamnb.messages.parsing import parse
 
     try:
         return parse(value)
@@ -94,7 +94,7 @@ def _predictions(batch: "Batch") -> Iterator[Any]:
 
 
 def _dead_letters(batch: "Batch") -> Iterator[dict[str, Any]]:
-    from ..dead_letters import PREFIX
+    from streamnb.dead_letters.delivery import PREFIX
 
     for value, key, headers in zip(batch.values, batch.keys(), batch.headers(), strict=True):
         own = {name: _text(text) for name, text in headers or ()}

@@ -27,9 +27,9 @@ def export(
 
     import msgspec
 
-    from streamnb import export
-    from streamnb.parameters import parameters
-    from streamnb.replica import Replica
+    from streamnb.journal import export
+    from streamnb.journal.replica import Replica
+    from streamnb.reports.parameters import parameters
 
     if file == "-" and not as_json:
         raise ConfigError("name a FILE to write, or pass --json")
@@ -69,7 +69,7 @@ def import_model(
     """Replace the model with an exported one, or add that to it."""
     import hashlib
 
-    from streamnb import export, rollback
+    from streamnb.journal import export, rollback
 
     model = export.read(file)
     with managing(call) as backend:

@@ -10,11 +10,11 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.types import Message, Receive, Scope, Send
 
-from streamnb.backend import Backend
 from streamnb.errors import StreamnbError, UnavailableError
-from streamnb.status import status
+from streamnb.journal.backend import Backend
+from streamnb.reports.status import status
 
-from ..probes import Probes
+from ..runtime.probes import Probes
 from .exchange import JSON, SAFETY_HEADERS, Problem, read_body, respond
 from .guard import Guard
 from .learning import Learning

@@ -8,8 +8,8 @@ import msgspec
 from starlette.types import Receive, Scope, Send
 
 from streamnb.config.section import suggest
-from streamnb.features.decoded import Refusal
-from streamnb.features.values import quoted
+from streamnb.messages.decoded import Refusal
+from streamnb.messages.values import quoted
 
 JSON, MSGPACK = b"application/json", b"application/msgpack"
 _REFUSALS_SHOWN = 100

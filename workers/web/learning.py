@@ -8,23 +8,23 @@ from dataclasses import dataclass
 
 import msgspec
 
-from streamnb import feedback
-from streamnb.backend import Backend
 from streamnb.bayes.model import Model
-from streamnb.bayes.weights import THINNER, thinnest_share
+from streamnb.bayes.tuning.weights import THINNER, thinnest_share
+from streamnb.broker.gaps import reached
 from streamnb.broker.protocol import Offsets
 from streamnb.config.section import seconds
-from streamnb.features.decoded import Decoded, Refusal
 from streamnb.features.encoder import Encoder
-from streamnb.features.messages import Decoder
-from streamnb.features.parsing import is_json, list_items, parse
 from streamnb.features.registry import Registry
-from streamnb.features.values import Refused
-from streamnb.gaps import reached
-from streamnb.publishing import LIST_BYTES
-from streamnb.replica import Replica
+from streamnb.ingest.publish import LIST_BYTES
+from streamnb.journal.backend import Backend
+from streamnb.journal.registry import SharedRegistry
+from streamnb.journal.replica import Replica
+from streamnb.late_labels import join
+from streamnb.messages.decoded import Decoded, Refusal
+from streamnb.messages.decoder import Decoder
+from streamnb.messages.parsing import is_json, list_items, parse
+from streamnb.messages.values import Refused
 from streamnb.store.protocol import Conflict
-from streamnb.store.registry import SharedRegistry
 
 from .batcher import Batcher
 from .exchange import Problem, flag, parameters, refused
@@ -147,7 +147,7 @@ class Learning:
         # They may be late labels, which have an id in place of the fields.
         parsed = parse(body)
         rows = [row for row in (parsed if isinstance(parsed, list) else [parsed]) if isinstance(row, dict)]
-        return feedback.refusals(self._config, self._backend.journal, self._encoder, registry, rows)
+        return join.refusals(self._config, self._backend.journal, self._encoder, registry, rows)
 
     def _shared_registry(self) -> SharedRegistry:
         """Kept between requests, so that known classes can be taught while the store is away."""

@@ -3,9 +3,9 @@
 import threading
 from collections.abc import Collection
 
-from streamnb.backend import Backend
-from streamnb.features.events import Events
-from streamnb.remembering import Memory
+from streamnb.journal.backend import Backend
+from streamnb.late_labels.memory import Memory
+from streamnb.messages.events import Events
 
 _RETRY_S = 0.2
 

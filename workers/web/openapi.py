@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from streamnb.answers import Prediction
 from streamnb.config.service import Config
-from streamnb.features.events import PREVIOUS_LABEL
+from streamnb.messages.events import PREVIOUS_LABEL
+from streamnb.reports.predictions import Prediction
 
 from .learning import Receipt
 

@@ -9,16 +9,15 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from streamnb import publishing
-from streamnb.backend import Backend
 from streamnb.broker.protocol import Message, Offsets
+from streamnb.dead_letters.delivery import PREFIX
 from streamnb.errors import NoModelError, StreamnbError
-from streamnb.features.parsing import parse
-from streamnb.inspection import Inspection, inspect
-from streamnb.replica import Replica, Version
-from streamnb.status import status
-
-from ..dead_letters import PREFIX
+from streamnb.ingest import publish
+from streamnb.journal.backend import Backend
+from streamnb.journal.replica import Replica, Version
+from streamnb.messages.parsing import parse
+from streamnb.reports.inspection import Inspection, inspect
+from streamnb.reports.status import status
 
 _PERIOD_S = 2
 _HISTORY_S = 900
@@ -149,7 +148,7 @@ class Overview:
                 p: max(end - _LETTERS_SHOWN, topic.first_offsets[p]) for p, end in topic.end_offsets.items()
             }
             newest: list[Message] = []
-            for batch in publishing.read(self._backend, name, starts, topic.end_offsets):
+            for batch in publish.read(self._backend, name, starts, topic.end_offsets):
                 newest += map(batch.message, range(len(batch.values)))
                 newest.sort(key=lambda message: (message.timestamp_ms, message.offset), reverse=True)
                 del newest[_LETTERS_SHOWN:]
@@ -160,8 +159,8 @@ class Overview:
 def _letter(message: Message) -> Letter:
     headers = {name: (value or b"").decode(errors="replace") for name, value in message.headers or ()}
     try:
-        shown = publishing.ENCODERS["json"](parse(message.value))
-    except publishing.UNWRITABLE:
+        shown = publish.ENCODERS["json"](parse(message.value))
+    except publish.UNWRITABLE:
         shown = message.value or b""
     return Letter(
         message.timestamp_ms / 1000,

@@ -11,19 +11,19 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from streamnb import feedback
-from streamnb.answers import Prediction, answer
-from streamnb.backend import Backend
 from streamnb.config.service import ScorerConfig
 from streamnb.errors import NoModelError
-from streamnb.features.decoded import Decoded, Refusal
 from streamnb.features.encoder import Encoder
-from streamnb.features.messages import Decoder
-from streamnb.features.values import accepted, quoted
-from streamnb.publishing import ENCODERS, UNWRITABLE
-from streamnb.replica import Replica, Version
+from streamnb.ingest.publish import ENCODERS, UNWRITABLE
+from streamnb.journal.backend import Backend
+from streamnb.journal.replica import Replica, Version
+from streamnb.late_labels import join
+from streamnb.messages.decoded import Decoded, Refusal
+from streamnb.messages.decoder import Decoder
+from streamnb.messages.values import accepted, quoted
+from streamnb.reports.predictions import Prediction, answer
 
-from ..vitals import Vitals
+from ..runtime.vitals import Vitals
 from .batcher import Batcher
 from .exchange import JSON, MSGPACK, Problem, flag, parameters, refused
 from .memory import SharedMemory
@@ -49,7 +49,7 @@ class Predicting:
         self._vitals = vitals
         self._config = config
         self._replica = replica
-        self._decoder = Decoder(feedback.decoding(config, labeled=False), labeled=False)
+        self._decoder = Decoder(join.decoding(config, labeled=False), labeled=False)
         self._encoder = Encoder(config.settings)
         self._batcher = Batcher(self._score_soon, _BATCH_BYTES)
         self._options = lru_cache(64)(self._parse_options)

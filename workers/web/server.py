@@ -9,18 +9,18 @@ from typing import Any
 
 import uvicorn
 
-from streamnb.backend import Backend
 from streamnb.config.web import WebConfig
 from streamnb.errors import ConfigError
-from streamnb.replica import Replica
+from streamnb.journal.backend import Backend
+from streamnb.journal.replica import Replica
 
-from ..local import LocalWorkers, unhurried
-from ..merger import Merger
-from ..probes import Probes
-from ..scorer import Scorer
-from ..trainer import Trainer
-from ..vitals import Vitals
-from ..worker import Worker
+from ..merger.worker import Merger
+from ..runtime.local import LocalWorkers, unhurried
+from ..runtime.probes import Probes
+from ..runtime.vitals import Vitals
+from ..runtime.worker import Worker
+from ..scorer.worker import Scorer
+from ..trainer.worker import Trainer
 from .app import App, pages
 from .connection import Connection
 from .guard import Guard

@@ -1,0 +1,1 @@
+"""The families: what each adds up, and how it scores."""

@@ -1,0 +1,142 @@
+"""The `auto` family: a tuned linear blend of simple terms in a text's presence counts.
+
+Words and longer n-grams are two groups, each with eight weights `a`. For a feature with sums S_c over K
+classes, let `purity = 1 - entropy(S) / log K` and `support = log1p(sum(S)) / 4`. Each known feature adds
+
+    (a0 + a1 purity + a2 support) + (a3 + a4 purity + a5 support) log1p(S_c)    where S_c > 0, and
+    - a6 log(T_c + 0.03 D + 0.2 mean(T)) - a7 log1p(n_c)                        for every class,
+
+divided by its row's norm for the group, `sqrt(1 + sum of (4 purity support)²)`. The first line collapses to
+one cached term per cell, so scoring is the same single pass as for a multinomial. Sums are counted in
+units of a typical row's weight, and T_c is the total of a class's sums.
+"""
+
+import numpy as np
+
+from ..arrays import Classes, Floats, Ints, Keys, Records, inline, kernel, prefetch
+
+CELL_WEIGHTS = 6
+START: Floats = np.array([[0, 0, 0, 1, 2, 0, 1, 0], [0, 0, 0, 0.5, 1, 0, 0.5, 0]], np.float64)
+"""What tuning starts from, and falls back on where the rows say little."""
+
+_SMOOTHING = 0.03
+_MEAN_SHARE = 0.2
+_NORM_FLOOR = 1.0
+_AHEAD = np.uint64(16)
+
+
+def class_bases(totals: Floats, rows: Floats, features: Floats, mean_total: Floats) -> Floats:
+    """The two per-class terms, along a new last axis."""
+    floor = _SMOOTHING * features + _MEAN_SHARE * mean_total
+    totals, rows = np.broadcast_arrays(np.maximum(totals, 0) + floor, np.maximum(rows, 0))
+    return -np.stack([np.log(totals), np.log1p(rows)], axis=-1)
+
+
+@inline
+def _profile(sums: Floats, start: int, stop: int, scale: float, classes: int) -> tuple[float, float, float]:
+    """A feature's total, purity and support."""
+    total = spread = 0.0
+    for j in range(start, stop):
+        own = sums[j] * scale
+        if own > 0:
+            total += own
+            if own != 1 and stop - start > 1:
+                spread += own * np.log(own)
+    entropy = np.log(total) - spread / total if stop - start > 1 and total > 0 else 0.0
+    return total, 1 - entropy / np.log(max(classes, 2)), np.log1p(total) / 4
+
+
+@kernel
+def refresh(
+    slots: Records, sums: Floats, terms: Floats, notes: Floats, found: Ints, stamp: int,
+    weights: Floats, scale: float, classes: int,
+) -> None:  # fmt: skip
+    """Bring the features' cell terms up to date. A feature's note is its share of the squared norm."""
+    for i in range(len(found)):
+        if found[i] >= 0 and slots[found[i]]["stamp"] != stamp:
+            slot = slots[found[i]]
+            start, stop = int(slot["start"]), int(slot["start"]) + int(slot["count"])
+            _, purity, support = _profile(sums, start, stop, scale, classes)
+            level, slope = _line(weights, slot["key"], purity, support)
+            for j in range(start, stop):
+                terms[j] = level + slope * np.log1p(sums[j] * scale) if sums[j] > 0 else 0.0
+            notes[start] = (4 * purity * support) ** 2
+            slot["stamp"] = stamp
+
+
+@inline
+def _line(weights: Floats, key: np.uint64, purity: float, support: float) -> tuple[float, float]:
+    g = key & np.uint64(1)
+    level = weights[g, 0] + weights[g, 1] * purity + weights[g, 2] * support
+    return level, weights[g, 3] + weights[g, 4] * purity + weights[g, 5] * support
+
+
+@kernel
+def pooled_terms(
+    slots: Records, sums: Floats, found: Ints, weights: Floats, scale: float, classes: int, terms: Floats
+) -> None:
+    """Each feature's cell term for a class that holds the sums of all classes."""
+    for i in range(len(found)):
+        if found[i] >= 0:
+            slot = slots[found[i]]
+            total, purity, support = _profile(
+                sums, int(slot["start"]), int(slot["start"]) + int(slot["count"]), scale, classes
+            )
+            level, slope = _line(weights, slot["key"], purity, support)
+            terms[i] = level + slope * np.log1p(total)
+
+
+@kernel
+def normalise(slots: Records, notes: Floats, found: Ints, starts: Ints, keys: Keys, amounts: Floats) -> None:
+    """Give each feature the inverse of its row's norm."""
+    for row in range(len(starts) - 1):
+        first, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
+        words = longer = _NORM_FLOOR
+        for i in range(first, stop):
+            if i + _AHEAD < np.uint64(len(found)):
+                prefetch(notes, np.int64(slots[np.uint64(max(found[i + _AHEAD], 0))]["start"]))
+            if found[i] >= 0:
+                note, group = notes[slots[np.uint64(found[i])]["start"]], np.float64(keys[i] & np.uint64(1))
+                words, longer = words + note * (1 - group), longer + note * group
+        words, longer = 1 / np.sqrt(words), 1 / np.sqrt(longer)
+        for i in range(first, stop):
+            amounts[i] = longer if keys[i] & np.uint64(1) else words
+
+
+@kernel
+def cell_bases(
+    slots: Records, cell_classes: Classes, sums: Floats, found: Ints, starts: Ints, keys: Keys,
+    scale: float, classes: int, columns: Ints, bases: Floats, known: Floats,
+) -> None:  # fmt: skip
+    """What each cell weight multiplies, added into `bases` (rows, candidates + 1, 2, 6), and normalised.
+
+    `columns` (rows, K) gives each class's place among a row's candidates, or -1. The extra candidate is
+    the pooled class. `known` (rows, 2) gets the normalised number of known features.
+    """
+    pool = bases.shape[1] - 1
+    for row in range(len(starts) - 1):
+        words = longer = _NORM_FLOOR
+        for i in range(starts[row], starts[row + 1]):
+            if found[i] < 0:
+                continue
+            start = int(slots[found[i]]["start"])
+            stop, g = start + int(slots[found[i]]["count"]), int(keys[i] & np.uint64(1))
+            total, purity, support = _profile(sums, start, stop, scale, classes)
+            words, longer = (
+                words + (4 * purity * support) ** 2 * (1 - g),
+                longer + (4 * purity * support) ** 2 * g,
+            )
+            known[row, g] += 1
+            for j in range(start, stop + 1):
+                at = pool if j == stop else columns[row, cell_classes[j]] if sums[j] > 0 else -1
+                if at >= 0:
+                    height = np.log1p(total if j == stop else sums[j] * scale)
+                    for b, factor in enumerate((1.0, purity, support)):
+                        bases[row, at, g, b] += factor
+                        bases[row, at, g, b + 3] += factor * height
+        for g in range(2):
+            inverse = 1 / np.sqrt(longer if g else words)
+            known[row, g] *= inverse
+            for at in range(pool + 1):
+                for b in range(CELL_WEIGHTS):
+                    bases[row, at, g, b] *= inverse

@@ -1,0 +1,1 @@
+"""A sparse field's state."""

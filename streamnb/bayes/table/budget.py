@@ -1,0 +1,49 @@
+"""Staying within `max_cells`, by dropping the rarest features."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Records, starts_of
+from ..delta import CellDelta, Delta, MomentDelta
+from ..state import State
+
+# Pruning reads every cell, so it leaves room for a tenth more before it is needed again.
+_KEPT_SHARE = 0.9
+
+
+def pruning(state: State, max_cells: int) -> Delta | None:
+    """The delta that takes the rarest features out, or None while the state is within its budget."""
+    if state.cells <= max_cells:
+        return None
+    tables = state.tables
+    features = {name: table.features() for name, table in tables.items()}
+    magnitudes = np.concatenate([tables[name].magnitudes(slots) for name, slots in features.items()])
+    slots = np.concatenate([tables[name].slots.take(slots) for name, slots in features.items()])
+    excess, counts = state.cells - int(_KEPT_SHARE * max_cells), slots["count"].copy()
+    last = _reaching(magnitudes, counts, excess)
+    dropped, tied = magnitudes < last, np.flatnonzero(magnitudes == last)
+    # Among equally rare features n-grams go before words, and then the hash decides.
+    keys = slots["key"][tied]
+    ranks = ~((keys >> np.uint64(1)) | (keys << np.uint64(63)))
+    dropped[tied] = ranks <= _reaching(ranks, counts[tied], excess - int(counts[dropped].sum()))
+
+    fields: dict[str, CellDelta | MomentDelta] = {}
+    bounds = starts_of(np.array([len(slots) for slots in features.values()]))
+    for (name, table), chosen in zip(tables.items(), np.split(dropped, bounds[1:-1]), strict=True):
+        keys, classes, sums = table.cells_of(features[name][chosen])
+        fields[name] = CellDelta(table.size, np.zeros_like(table.rows), keys, classes, -sums)
+    return state.cell_delta(fields, int(dropped.sum()))
+
+
+def _reaching(values: Records, counts: Records, wanted: int) -> Any:
+    """The least of the values up to which the counts add up to `wanted`. Halving costs far less than sorting."""
+    while True:
+        pivot = np.partition(values, len(values) // 2)[len(values) // 2]
+        lower, higher = values < pivot, values > pivot
+        if (counts * lower).sum() >= wanted:
+            values, counts = values.compress(lower), counts.compress(lower)
+        elif (wanted := wanted - int((counts * ~higher).sum())) > 0:
+            values, counts = values.compress(higher), counts.compress(higher)
+        else:
+            return pivot

@@ -1,0 +1,1 @@
+"""Fitting a model's weights to a sample of its rows."""

@@ -1,0 +1,210 @@
+"""Fitting the blends' and the fields' weights by log loss on leave-one-out scores of the sampled rows."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..families import blend
+from ..model import Model
+from ..sample import Sample
+from . import left_out, newton
+from .left_out import Held
+from .weights import FEWEST_ROWS, THINNER, Tuning, starting_point, thinnest_share, tunable
+
+# With many classes, a row is held against its strongest rivals and a few that stand for all the rest.
+_RIVALS, _STAND_INS = 24, 8
+_STEP_ROWS, _STEP_FEATURES = 200, 6000
+_BLEND_RIDGE_ROWS = 300
+_FIELD_RIDGE = 10.0
+# A field that seems to say nothing still decides between classes that are otherwise tied.
+_LEAST_FIELD_WEIGHT = 1e-4
+_RETUNE_SHARE = 0.1
+_SETTLED_ROWS = 30_000
+_ONLY_ROWS_WORTH = 10
+# Sums are divided by a typical row's weight.
+_LEAST_WEIGHT = 1e-200
+# Of the rows that were learned many times, this share stands for seeing one again, and the rest for a new one.
+_SEEN_AGAIN_SHARE = 0.08
+# Past this share of sampled rows that were unlearned but cannot be told from the rest, a fit would mislead.
+_MOST_STALE_SHARE = 0.15
+
+
+def is_due(model: Model) -> bool:
+    """Whether a tenth of the rows have changed since the last time, or the thinnest class has by far."""
+    state, tuning = model.view, model.tuning
+    if not tunable(model.settings.model, state):
+        return False
+    if not tuning or tuning.changes < 0 or state.changes - tuning.changes > _RETUNE_SHARE * tuning.rows:
+        return True
+    return not _suits_classes(model, tuning)
+
+
+def is_settled(model: Model) -> bool:
+    """Whether the weights were fitted on so many rows, of classes like today's, that new ones can wait."""
+    tuning = model.tuning
+    return bool(tuning and tuning.rows >= _SETTLED_ROWS and _suits_classes(model, tuning))
+
+
+def _suits_classes(model: Model, tuning: Tuning) -> bool:
+    return not tuning.blends or tuning.thinnest / THINNER <= thinnest_share(model.view) <= 5 * tuning.thinnest
+
+
+def tune(model: Model) -> None:
+    """Tune now, if that is due."""
+    if is_due(model):
+        for _ in steps(model):
+            pass
+
+
+def steps(model: Model) -> Iterator[None]:
+    """Tune a few milliseconds at a time. Deltas may be merged in between, but the settings must not change."""
+    state, sample = model.view, model.view.reservoir.sample()
+    changes, tuning = state.changes, model.terms.tuning
+    if sample is not None:
+        random = np.random.default_rng(0)
+        if not (tuning.blends or tuning.fields) and len(model.terms.order) > 1 + _RIVALS + _STAND_INS:
+            # This fit only finds the rows' true rivals for the next one.
+            model.retune(tuning := (yield from _fitted(model, sample, tuning, random)))
+        tuning = yield from _fitted(model, sample, tuning, random)
+    worth = float(state.net_weights.sum()) * state.scale / tuning.unit if state.forgets else np.inf
+    # However short the half-life, another fit differs little until the sample has moved on.
+    rows = min(state.examples, max(worth, sample.rows.count if sample else 0))
+    model.retune(msgspec.structs.replace(tuning, changes=changes, rows=rows))
+
+
+def _fitted(
+    model: Model, sample: Sample, tuning: Tuning, random: np.random.Generator
+) -> Generator[None, None, Tuning]:
+    state, centre = model.view, starting_point(model.settings.model)
+    classes = np.array([state.place_of(label) for label in sample.labels], np.int64)
+    worth, reference_s = sample.weights * state.decays(sample.times_s), state.reference_s
+    kept = np.flatnonzero((classes >= 0) & (worth > 0) & (sample.weights > _LEAST_WEIGHT))
+    if not len(kept) or not tunable(model.settings.model, state):
+        return Tuning()
+    thinnest = thinnest_share(state)
+    held = Held(sample.rows.take(kept), classes[kept], worth[kept])
+    yield
+    current, stale_share = yield from _still_learned(model, held)
+    if not len(current):
+        return Tuning()
+    if len(current) < len(kept):
+        kept = kept[current]
+        held = Held(sample.rows.take(kept), classes[kept], worth[kept])
+    importance = sample.weights[kept]
+    repeats = np.ones(len(kept))
+    for first, stop in _spans(held):
+        repeats[first:stop] = _repeats(model, held.part(first, stop), list(centre.blends))
+        yield
+    typical = float(np.nanmedian(repeats)) if np.isfinite(repeats).mean() > 0.3 else 1.0
+    repeats = np.where(random.random(len(kept)) < _SEEN_AGAIN_SHARE, 1, np.nan_to_num(repeats, nan=typical))
+    # A class's only row cannot be predicted without itself, but the class should know it when it comes again.
+    only = state.net_weights[held.classes] <= held.weights * repeats * (1 + 1e-9)
+    held = replace(held, weights=held.weights * repeats * ~only)
+    unit = float(importance.mean()) * typical
+    distinct = (
+        len(np.unique(held.rows.prints() + held.classes.astype(np.uint64))) if centre.blends else len(kept)
+    )
+    if distinct < FEWEST_ROWS:
+        return Tuning()
+    if stale_share > _MOST_STALE_SHARE:
+        return msgspec.structs.replace(centre, unit=unit, thinnest=thinnest)
+    importance = importance / importance.sum() * distinct
+    importance[only] = min(_ONLY_ROWS_WORTH, distinct / 30) / max(only.sum(), 1)
+
+    blocks = []
+    for first, stop in _spans(held):
+        if state.reference_s != reference_s or not tunable(model.settings.model, state):
+            # The sums have been rescaled or unlearned from under the rows.
+            return tuning
+        blocks.append(_block(model, held.part(first, stop), importance[first:stop], centre, unit, random))
+        yield
+    ridge = np.full(len(_vector(centre)), _BLEND_RIDGE_ROWS / distinct)
+    floored = np.arange(len(ridge)) >= len(ridge) - len(centre.fields)
+    ridge[floored] = _FIELD_RIDGE
+    ridge[0] = ridge[0] if centre.blends else _FIELD_RIDGE
+    start = tuning if tuning.blends or tuning.fields else centre
+    weights = yield from newton.fit(blocks, _vector(start), _vector(centre), ridge, floored)
+    blends = weights[1:][~floored[1:]].reshape(-1, *blend.START.shape)
+    return msgspec.structs.replace(
+        tuning,
+        prior=float(weights[0]),
+        blends=dict(zip(centre.blends, blends, strict=True)),
+        fields=dict(
+            zip(centre.fields, np.maximum(weights[floored], _LEAST_FIELD_WEIGHT).tolist(), strict=True)
+        ),
+        unit=unit,
+        thinnest=thinnest,
+    )
+
+
+def _still_learned(model: Model, held: Held) -> Generator[None, None, tuple[Ints, float]]:
+    """The rows not known to have been unlearned since they were drawn, and the share of those that still were.
+
+    A sample only ever gains rows, so a row that was corrected is still in it, under its old label.
+    """
+    added, removed = model.view.weights[:, held.classes]
+    if not removed.any():
+        return np.arange(held.rows.count), 0.0
+    gone = model.view.net_weights[held.classes] == 0
+    for first, stop in _spans(held):
+        gone[first:stop] |= left_out.unlearned(model, held.part(first, stop)) & (removed[first:stop] > 0)
+        yield
+    expected = np.divide(removed, added, out=np.ones(len(added)), where=removed < added).sum()
+    return np.flatnonzero(~gone), float(expected - gone.sum()) / max(int((~gone).sum()), 1)
+
+
+def _vector(tuning: Tuning) -> Floats:
+    return np.concatenate(
+        [[tuning.prior], *map(np.ravel, tuning.blends.values()), list(tuning.fields.values())]
+    )
+
+
+def _spans(held: Held) -> Iterator[tuple[int, int]]:
+    ends = np.sum([column.starts for column in held.rows.columns.values()], axis=0)
+    first = 0
+    while first < held.rows.count:
+        fitting = int(np.searchsorted(ends, ends[first] + _STEP_FEATURES))
+        stop = min(max(fitting, first + 1), first + _STEP_ROWS, held.rows.count)
+        yield first, stop
+        first = stop
+
+
+def _repeats(model: Model, held: Held, texts: list[str]) -> Floats:
+    """NaN where nothing tells. Leaving out one copy of many would teach the blend that every row is known."""
+    found = [left_out.copies(model.view.tables[name], held.rows.columns[name], held) for name in texts]
+    repeats: Floats = np.maximum(np.fmin.reduce(found), 1) if found else np.ones(held.rows.count)
+    return repeats
+
+
+def _candidates(model: Model, held: Held, random: np.random.Generator) -> tuple[Ints, Floats]:
+    """Each row's own class and its rivals, and the log of how many classes each of them stands for."""
+    order, count = model.terms.order, held.rows.count
+    many = len(order) > 1 + _RIVALS + _STAND_INS
+    scores = model.relative_scores(held.rows) if many else np.zeros((count, len(order)))
+    scores[order == held.classes[:, None]] = np.inf
+    if not many:
+        return order[np.argsort(-scores, axis=1, kind="stable")], np.zeros(len(order))
+    scores[np.arange(count)[:, None], np.argpartition(-scores, _RIVALS, axis=1)[:, : 1 + _RIVALS]] += 1e200
+    rest = np.where(scores < 1e199, random.random(scores.shape), scores)
+    chosen = np.argpartition(-rest, _RIVALS + _STAND_INS, axis=1)[:, : 1 + _RIVALS + _STAND_INS]
+    chosen = np.take_along_axis(chosen, np.argsort(-np.take_along_axis(rest, chosen, axis=1), axis=1), axis=1)
+    standing_for = np.log((len(order) - 1 - _RIVALS) / _STAND_INS)
+    return order[chosen], np.repeat([0, standing_for], [1 + _RIVALS, _STAND_INS])
+
+
+def _block(
+    model: Model, held: Held, importance: Floats, tuning: Tuning, unit: float, random: np.random.Generator
+) -> newton.Block:
+    candidates, offsets = _candidates(model, held, random)
+    weights = left_out.class_weights(model, model.view.weights, held, candidates, unit)[0]
+    parts = [np.log1p(weights)[..., None]]
+    parts += [left_out.blend_bases(model, name, held, candidates, unit) for name in tuning.blends]
+    parts += [left_out.field_scores(model, name, held, candidates)[..., None] for name in tuning.fields]
+    fixed = np.zeros(candidates.shape)
+    for name in held.rows.columns.keys() - tuning.blends.keys() - tuning.fields.keys():
+        fixed += left_out.field_scores(model, name, held, candidates)
+    bases = np.concatenate(parts, axis=-1)
+    return newton.Block(bases - bases[:, :1], fixed - fixed[:, :1] + offsets, importance)

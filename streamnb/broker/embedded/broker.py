@@ -1,0 +1,165 @@
+"""The embedded broker: topics in the SQLite file, each row holding a run of messages."""
+
+import sqlite3
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from ...config.kafka import KafkaConfig
+from ..batching import MAX_MESSAGE_BYTES, Indices, Outgoing, Rotation, pieces
+from ..protocol import Consumer, Headers, MissingTopicError, Offsets, Producer, Resource, Topic
+from .consumer import EmbeddedConsumer, end_offsets
+from .database import Database
+from .group import Membership
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS broker_topics (topic TEXT PRIMARY KEY, id TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS broker_partitions (
+    topic TEXT, partition INTEGER, end_offset INTEGER NOT NULL, PRIMARY KEY (topic, partition)
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS broker_runs (
+    topic TEXT, partition INTEGER, next_offset INTEGER, timestamp_ms INTEGER NOT NULL,
+    packed_keys BLOB, packed_headers BLOB, packed_values BLOB NOT NULL,
+    PRIMARY KEY (topic, partition, next_offset)
+);
+CREATE TABLE IF NOT EXISTS broker_commits (
+    group_name TEXT, topic TEXT, partition INTEGER, next_offset INTEGER NOT NULL, note TEXT NOT NULL,
+    PRIMARY KEY (group_name, topic, partition)
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS broker_members (
+    id TEXT PRIMARY KEY, group_name TEXT NOT NULL, topic TEXT NOT NULL,
+    host TEXT NOT NULL, pid INTEGER NOT NULL, expires_at REAL NOT NULL, roster TEXT NOT NULL
+) WITHOUT ROWID;
+"""
+_RUN_BYTES = 256 << 10
+
+
+class EmbeddedBroker:
+    def __init__(self, config: KafkaConfig, home: Path) -> None:
+        self._config = config
+        self._database = Database(home, _SCHEMA)
+
+    @property
+    def address(self) -> str:
+        return f"the embedded log in {self._database.path}"
+
+    def create_topic(self, name: str) -> None:
+        with self._database.transaction(write=True) as sql:
+            if sql.execute(
+                "INSERT OR IGNORE INTO broker_topics VALUES (?, ?)", (name, uuid.uuid4().hex)
+            ).rowcount:
+                sql.executemany(
+                    "INSERT INTO broker_partitions VALUES (?, ?, 0)",
+                    [(name, partition) for partition in range(self._config.partitions)],
+                )
+
+    def topic(self, name: str) -> Topic | None:
+        with self._database.transaction() as sql:
+            row = sql.execute("SELECT id FROM broker_topics WHERE topic = ?", (name,)).fetchone()
+            ends = end_offsets(sql, name)
+        return Topic(row[0], 1, dict.fromkeys(ends, 0), ends) if row else None
+
+    def committed(self, group: str, topic: str) -> Offsets:
+        with self._database.transaction() as sql:
+            query = "SELECT partition, next_offset FROM broker_commits WHERE group_name = ? AND topic = ?"
+            return dict(sql.execute(query, (group, topic)))
+
+    def commit_notes(self, group: str, topic: str) -> dict[int, str]:
+        with self._database.transaction() as sql:
+            query = "SELECT partition, note FROM broker_commits WHERE group_name = ? AND topic = ?"
+            return dict(sql.execute(query, (group, topic)))
+
+    def rights(self, kind: Resource, name: str) -> set[str] | None:
+        return None
+
+    def consumer(self, topic: str, group: str | None) -> Consumer:
+        found = self.topic(topic)
+        if found is None:
+            raise MissingTopicError(self.address, topic)
+        timeout_s = self._config.session_timeout_s
+        membership = None if group is None else Membership(self._database, group, topic, timeout_s)
+        return EmbeddedConsumer(self._database, topic, len(found.end_offsets), membership)
+
+    def producer(self) -> Producer:
+        return EmbeddedProducer(self._database, self.address)
+
+    def close(self) -> None:
+        self._database.close()
+
+
+class EmbeddedProducer:
+    def __init__(self, database: Database, address: str) -> None:
+        self._database = database
+        self._address = address
+        self._rotation = Rotation()
+
+    def send(
+        self,
+        topic: str,
+        values: Sequence[bytes | None],
+        keys: Sequence[bytes | None] | None = None,
+        headers: Sequence[Headers | None] | None = None,
+        partition: int | None = None,
+    ) -> list[int]:
+        if not values:
+            return []
+        messages = Outgoing.of(values, keys, headers)
+        sizes = messages.sizes()
+        fitting = np.flatnonzero(sizes <= MAX_MESSAGE_BYTES)
+        with self._database.transaction() as sql:
+            partitions = len(end_offsets(sql, topic))
+        if not 0 <= (partition or 0) < partitions:
+            raise MissingTopicError(self._address, topic, partition if partitions else None)
+        shares = (
+            self._shares(topic, messages, fitting, partitions)
+            if partition is None
+            else [(partition, fitting)]
+        )
+        with self._database.transaction(write=True) as sql:
+            for target, share in shares:
+                for run in pieces(share, sizes, _RUN_BYTES):
+                    _append(sql, topic, target, messages.take(run))
+        return np.flatnonzero(sizes > MAX_MESSAGE_BYTES).tolist()
+
+    def _shares(
+        self, topic: str, messages: Outgoing, indices: Indices, partitions: int
+    ) -> list[tuple[int, Indices]]:
+        shares = []
+        if messages.keys:
+            targets = np.fromiter(_key_partitions(messages.keys, partitions), np.int64)[indices]
+            shares = [
+                (target, indices[targets == target]) for target in np.unique(targets[targets >= 0]).tolist()
+            ]
+            indices = indices[targets < 0]
+        return shares + [
+            (target, indices[run]) for target, run in self._rotation.deal(topic, len(indices), partitions)
+        ]
+
+    def close(self) -> None:
+        """There is nothing to release: the connection is the broker's."""
+
+
+def _key_partitions(keys: Sequence[bytes | None], partitions: int) -> Iterator[int]:
+    """Each key's partition, and -1 for no key."""
+    from kafka.partitioner import murmur2  # Slow to import, and most messages have no key.
+
+    known = {key: -1 if key is None else (murmur2(key) & 0x7FFFFFFF) % partitions for key in set(keys)}
+    return map(known.__getitem__, keys)
+
+
+def _append(sql: sqlite3.Connection, topic: str, partition: int, run: Outgoing) -> None:
+    place = (topic, partition)
+    where = "WHERE topic = ? AND partition = ?"
+    sql.execute(
+        f"UPDATE broker_partitions SET end_offset = end_offset + ? {where}", (len(run.values), *place)
+    )
+    packed = [column and msgspec.msgpack.encode(column) for column in (run.keys, run.headers, run.values)]
+    sql.execute(
+        "INSERT INTO broker_runs "
+        f"SELECT topic, partition, end_offset, ?, ?, ?, ? FROM broker_partitions {where}",
+        (time.time_ns() // 1_000_000, *packed, *place),
+    )

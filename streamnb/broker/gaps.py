@@ -1,0 +1,31 @@
+"""Offsets held against those of a topic: whether they have reached its end, and which it no longer has."""
+
+from .protocol import Offsets, Topic
+
+REMEDY = "To go on without them, run the workers once with --accept-gap."
+
+
+def reached(next_offsets: Offsets, ends: Offsets) -> bool:
+    return all(next_offsets.get(partition, 0) >= end for partition, end in ends.items())
+
+
+def gaps(name: str, topic: Topic, next_offsets: Offsets) -> dict[int, str]:
+    """For each partition that does not hold its next offset, what is missing."""
+    found = {}
+    for partition, offset in next_offsets.items():
+        first, end = topic.first_offsets.get(partition, 0), topic.end_offsets.get(partition, 0)
+        if offset < first:
+            found[partition] = f"{name} partition {partition} no longer has offsets {offset} to {first - 1}"
+        elif offset > end:
+            found[partition] = (
+                f"{name} partition {partition} ends at offset {end}, and has lost those up to {offset - 1}"
+            )
+    return found
+
+
+def bridged(topic: Topic, next_offsets: Offsets) -> Offsets:
+    """The nearest offsets that the topic does hold."""
+    return {
+        p: max(topic.first_offsets.get(p, 0), min(offset, topic.end_offsets.get(p, 0)))
+        for p, offset in next_offsets.items()
+    }

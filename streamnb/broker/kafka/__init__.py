@@ -1,0 +1,1 @@
+"""The broker on Kafka, through kafka-python or confluent-kafka."""

@@ -1,0 +1,238 @@
+"""Positions, rebalances and batches on Kafka, whichever client is underneath."""
+
+import time
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..batching import MAX_BATCH_BYTES, Commits, lengths
+from ..protocol import Batch, Headers, Message, MissingTopicError, Noted, Offsets, OutOfRangeError, Reassigned
+from .broker import REFRESH_S, KafkaBroker
+
+# To delete a topic, make it again, write to it and have a client find it there takes longer than this.
+SAME_TOPIC_FOR_S = 0.025
+
+
+class Columns(NamedTuple):
+    """How to read a client's records. Those that take one record run in C, so mapping them is cheap."""
+
+    value: Callable[[Any], bytes | None]
+    key: Callable[[Any], bytes | None]
+    partition: Callable[[Any], Any]
+    offset: Callable[[Any], Any]
+    timestamp_ms: Callable[[Any], int]
+    all_headers: Callable[[list[Any]], list[Headers | None]]
+
+
+class _Run(NamedTuple):
+    """Consecutive records of one partition, perhaps none, and the position after them."""
+
+    partition: int
+    records: list[Any]
+    values: list[bytes | None]
+    size_bytes: int
+    next_offset: int
+
+
+@dataclass
+class KafkaBatch:
+    values: list[bytes | None]
+    next_offsets: Offsets
+    records: list[Any]
+    columns: Columns
+
+    def partitions(self) -> NDArray[np.int64]:
+        return self._numbers(self.columns.partition)
+
+    def offsets(self) -> NDArray[np.int64]:
+        return self._numbers(self.columns.offset)
+
+    def timestamps_ms(self) -> NDArray[np.int64]:
+        times_ms = self._numbers(self.columns.timestamp_ms)
+        return np.where(times_ms > 0, times_ms, self._read_ms)
+
+    def keys(self) -> list[bytes | None]:
+        return list(map(self.columns.key, self.records))
+
+    def headers(self) -> list[Headers | None]:
+        return self._headers
+
+    def message(self, index: int) -> Message:
+        record, read = self.records[index], self.columns
+        time_ms = max(read.timestamp_ms(record), 0) or self._read_ms
+        place = read.partition(record), read.offset(record), time_ms
+        return Message(*place, read.key(record), self.values[index], read.all_headers([record])[0] or [])
+
+    @cached_property
+    def _headers(self) -> list[Headers | None]:
+        return self.columns.all_headers(self.records)
+
+    @cached_property
+    def _read_ms(self) -> int:
+        return time.time_ns() // 1_000_000
+
+    def _numbers(self, read: Callable[[Any], int]) -> NDArray[np.int64]:
+        return np.fromiter(map(read, self.records), np.int64, len(self.records))
+
+
+class KafkaConsumer(ABC):
+    """Positions move only as records are handed out, so they cannot pass one that was not."""
+
+    columns: Columns
+
+    def __init__(self, broker: KafkaBroker, topic: str, group: str | None) -> None:
+        self._broker = broker
+        self._topic = topic
+        self._group = group
+        self._doing = f"read topic {topic}" + (f" in group {group}" if group else "")
+        self._assigned: list[int] | None = None
+        self._announced = True
+        self._positions: Offsets = {}
+        self._reading = False
+        self._fetched: deque[_Run] = deque()
+        self._commits = Commits(self._commit)
+        self._refresh_at = 0.0
+        self._closed = False
+        # The clients would retry a missing topic or a refused login in silence.
+        self._confirmed_at = time.monotonic()
+        self._topic_id: bytes | None = broker.layout(topic).id
+
+    @abstractmethod
+    def _fetch(self, max_messages: int, wait_s: float) -> None:
+        """Poll the client and `_add` what it gives. A rebalance calls `_on_revoke`, then `_on_assign`."""
+
+    @abstractmethod
+    def _read_from(self, next_offsets: Offsets) -> None:
+        """Fetch these assigned partitions from these offsets, and no others."""
+
+    @abstractmethod
+    def _commit(self, commits: Noted) -> None:
+        """Neither waits nor raises."""
+
+    @abstractmethod
+    def _close(self) -> None: ...
+
+    def poll(self, max_messages: int, wait_s: float) -> Batch:
+        self._commits.flush_if_due()
+        if self._group is None:
+            self._take_every_partition()
+        deadline = time.monotonic() + wait_s
+        while True:
+            if self._announced and not self._fetched:
+                self._fetch(max_messages, wait_s)
+            if not self._announced:
+                self._announced = True
+                raise Reassigned(self._assigned or [])
+            self._confirm_topic()
+            batch = self._hand_out(max_messages)
+            wait_s = deadline - time.monotonic()
+            if batch.values or wait_s < 0.001:
+                return batch
+
+    def seek(self, next_offsets: Mapping[int, int]) -> None:
+        if self._assigned is not None and self._announced:
+            self._positions = {partition: int(next_offsets[partition]) for partition in self._assigned}
+            self._fetched.clear()
+            self._reading = True
+            self._read_from(dict(self._positions))
+
+    def pause(self) -> None:
+        self._fetched.clear()
+        if self._reading:
+            self._reading = False
+            self._read_from({})
+
+    def commit(self, next_offsets: Mapping[int, int], notes: Mapping[int, str] = {}) -> None:
+        if self._group is not None:
+            self._commits.add(next_offsets, notes, self._assigned or [])
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._commits.flush()
+            self._close()
+
+    def _add(self, partition: int, records: list[Any], next_offset: int) -> int:
+        """Queue records to be handed out, and return the size of their values."""
+        run = self._run(partition, records, next_offset)
+        self._fetched.append(run)
+        return run.size_bytes
+
+    def _run(self, partition: int, records: list[Any], next_offset: int) -> _Run:
+        values = list(map(self.columns.value, records))
+        return _Run(partition, records, values, sum(map(len, filter(None, values))), next_offset)
+
+    def _on_revoke(self) -> None:
+        self._commits.flush()
+        self._assigned, self._positions, self._announced, self._reading = None, {}, True, False
+        self._fetched.clear()
+
+    def _on_assign(self, partitions: Iterable[int]) -> None:
+        self._on_revoke()
+        self._assigned, self._announced = sorted(partitions), False
+
+    def _out_of_range(self, partition: int) -> OutOfRangeError:
+        self.pause()
+        return OutOfRangeError(
+            f"{self._broker.address}: partition {partition} of topic {self._topic} "
+            f"does not hold offset {self._positions.get(partition)}"
+        )
+
+    def _confirm_topic(self) -> None:
+        """The clients read on at the same offsets in a topic that was made again, and hide an outage."""
+        now = time.monotonic()
+        if now - self._confirmed_at < (SAME_TOPIC_FOR_S if self._fetched else REFRESH_S):
+            return
+        topic_id = None
+        with suppress(MissingTopicError):
+            topic_id = self._broker.layout(self._topic).id
+        known, self._topic_id, self._confirmed_at = self._topic_id, topic_id, now
+        if topic_id != known:
+            self.pause()
+            raise OutOfRangeError(f"{self._broker.address}: topic {self._topic} has been deleted")
+
+    def _take_every_partition(self) -> None:
+        if time.monotonic() >= self._refresh_at:
+            partitions = list(range(self._broker.layout(self._topic).partitions))
+            self._refresh_at = time.monotonic() + REFRESH_S
+            if partitions != self._assigned:
+                self.pause()
+                self._on_assign(partitions)
+
+    def _hand_out(self, max_messages: int) -> KafkaBatch:
+        read = self.columns
+        records: list[Any] = []
+        values: list[bytes | None] = []
+        room_bytes = MAX_BATCH_BYTES
+        while self._fetched:
+            run = self._fetched.popleft()
+            position = self._positions.get(run.partition)
+            if position is None or not self._reading or run.next_offset <= position:
+                continue
+            if run.records and read.offset(run.records[0]) < position:
+                fresh = run.records[bisect_left(run.records, position, key=read.offset) :]
+                run = self._run(run.partition, fresh, run.next_offset)
+            count = min(len(run.records), max_messages - len(values))
+            if run.size_bytes > room_bytes:
+                fitting = int(np.cumsum(lengths(run.values)).searchsorted(room_bytes, "right"))
+                count = min(count, max(fitting, 0 if values else 1))
+            if count < len(run.records):
+                self._fetched.appendleft(self._run(run.partition, run.records[count:], run.next_offset))
+                if count:
+                    self._positions[run.partition] = read.offset(run.records[count - 1]) + 1
+                records += run.records[:count]
+                values += run.values[:count]
+                break
+            records += run.records
+            values += run.values
+            room_bytes -= run.size_bytes
+            self._positions[run.partition] = run.next_offset
+        return KafkaBatch(values, dict(self._positions), records, read)

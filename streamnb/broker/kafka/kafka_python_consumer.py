@@ -1,0 +1,135 @@
+"""Reading with kafka-python."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any
+
+import kafka
+from kafka import OffsetAndMetadata, TopicPartition, errors
+
+from ...errors import StreamnbError
+from ..batching import MAX_BATCH_BYTES
+from ..protocol import Noted, Offsets
+from .broker import REFRESH_S, KafkaBroker
+from .consumer import Columns, KafkaConsumer
+from .kafka_python_client import Connector
+
+
+class _Listener(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
+    """Runs on the client's network thread, but only while the worker's thread waits in `poll` or `close`."""
+
+    def __init__(self, on_revoke: Callable[[], None], on_assign: Callable[[Any], None]) -> None:
+        self._on_revoke, self._on_assign = on_revoke, on_assign
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        self._on_revoke()
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        self._on_assign(assigned)
+
+
+class KafkaPythonConsumer(KafkaConsumer):
+    columns = Columns(
+        attrgetter("value"),
+        attrgetter("key"),
+        attrgetter("partition"),
+        attrgetter("offset"),
+        attrgetter("timestamp"),
+        lambda records: [record.headers or None for record in records],
+    )
+
+    def __init__(self, broker: KafkaBroker, connector: Connector, topic: str, group: str | None) -> None:
+        super().__init__(broker, topic, group)
+        session_ms = round(broker.config.session_timeout_s * 1000)
+        self._connector = connector
+        self._generation = 0
+        self._stranded_polls = 0
+        self._last_commit: dict[Any, Any] = {}
+        self._client = connector.open(
+            kafka.KafkaConsumer,
+            group_id=group,
+            session_timeout_ms=session_ms,
+            heartbeat_interval_ms=min(1000, session_ms // 4),
+            max_poll_interval_ms=max(300_000, session_ms),
+            enable_auto_commit=False,
+            auto_offset_reset="none",
+            isolation_level="read_committed",
+            metadata_max_age_ms=REFRESH_S * 1000,
+            fetch_max_bytes=MAX_BATCH_BYTES,
+        )
+        if group is not None:
+            self._subscribe()
+
+    def _subscribe(self) -> None:
+        self._generation = self._stranded_polls = 0
+        self._client.subscribe([self._topic], listener=_Listener(self._on_revoke, self._assign))
+
+    def _rejoin_if_stranded(self) -> None:
+        """The client never finishes a rebalance for new partitions if a poll ends in the middle of it."""
+        joined = self._client.group_metadata().generation_id not in (-1, self._generation)
+        self._stranded_polls = self._stranded_polls + 1 if joined else 0
+        if self._stranded_polls > 4:
+            self._client.unsubscribe()
+            self._subscribe()
+
+    def _assign(self, places: Any) -> None:
+        self._on_assign(place.partition for place in places)
+        self._last_commit = {}
+        self._generation, self._stranded_polls = self._client.group_metadata().generation_id, 0
+        self._read_from({})
+
+    def _fetch(self, max_messages: int, wait_s: float) -> None:
+        with self._connector.translated(self._doing):
+            if self._assigned is None:
+                self._rejoin_if_stranded()
+                # The client starts joining all over again if the answer comes between two polls.
+                wait_s = max(wait_s, 0.25)
+            try:
+                for place, records in self._client.poll(wait_s * 1000, max_messages).items():
+                    self._add(place.partition, records, records[-1].offset + 1)
+                self._pass_gaps()
+            except errors.OffsetOutOfRangeError as error:
+                raise self._out_of_range(next(iter(error.args[0])).partition) from None
+            except errors.LogTruncationError as error:
+                raise self._out_of_range(next(iter(error.divergent_offsets)).partition) from None
+            except errors.CorruptRecordError:
+                self.pause()
+                raise StreamnbError(
+                    f"{self._broker.address}: cannot {self._doing}: a message is damaged, or has a header "
+                    "name that is not UTF-8. The confluent driver reads such headers: "
+                    'install "streamnb[fast]".'
+                ) from None
+
+    def _pass_gaps(self) -> None:
+        """The client's position is also past the markers and gaps that follow its last record."""
+        reached = self._positions | {run.partition: run.next_offset for run in self._fetched}
+        for partition, offset in reached.items() if self._reading else ():
+            place = TopicPartition(self._topic, partition)
+            if offset < (self._client.highwater(place) or 0):
+                self._add(partition, [], self._client.position(place, 0) or 0)
+
+    def _read_from(self, next_offsets: Offsets) -> None:
+        if self._group is None and next_offsets:
+            self._client.assign([TopicPartition(self._topic, partition) for partition in next_offsets])
+        for place in self._client.assignment():
+            # Even a paused partition needs some position, or the client looks for one.
+            self._client.seek(place, next_offsets.get(place.partition, 0))
+            (self._client.resume if place.partition in next_offsets else self._client.pause)(place)
+
+    def _commit(self, commits: Noted) -> None:
+        commit = {
+            TopicPartition(self._topic, p): OffsetAndMetadata(offset, note, -1)
+            for p, (offset, note) in commits.items()
+        }
+        self._last_commit |= commit
+        with suppress(errors.KafkaError):
+            self._client.commit_async(commit)
+
+    def _close(self) -> None:
+        # Closing does not wait for commits in flight.
+        if self._last_commit and self._assigned:
+            with suppress(errors.KafkaError):
+                self._client.commit(self._last_commit, timeout_ms=3000)
+        with suppress(errors.KafkaError):
+            self._client.close(autocommit=False, timeout_ms=3000)

@@ -1,0 +1,1 @@
+"""Refused events: delivering them with their reasons, and replaying them."""

@@ -1,0 +1,170 @@
+"""Delivering what was refused, with the reason, to the dead-letter topic."""
+
+import logging
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, islice
+
+from ..broker.protocol import Batch, Headers, Message, Offsets
+from ..broker.timer import Timer
+from ..config.messages import PLAIN_HEADER
+from ..errors import StreamnbError
+from ..files import tags
+from ..journal.backend import Backend
+from ..messages.decoded import Refusal
+from ..messages.parsing import list_items
+from .copies import REPLAY
+from .reasons import Discreet
+
+PREFIX = "__streamnb.errors."
+CUT = PREFIX + "cut"
+"""On a letter that was too large for its topic: the length that its value had."""
+WITHHELD = PREFIX + "withheld"
+"""On a letter that lacks the sender's "payload", or only the key and "headers"."""
+
+_LETTERS_PER_SEND = 1000
+# Each letter from a list repeats the message's key and headers, so large ones go with the first few only.
+_SMALL_ENVELOPE_BYTES = 1024
+_ENVELOPE_BYTES_PER_MESSAGE = 4 << 20
+
+
+@dataclass(frozen=True)
+class _Letter:
+    key: bytes | None
+    value: bytes | None
+    own_headers: Headers
+    error_headers: dict[str, bytes]
+
+    def cut(self) -> "_Letter":
+        """Smaller: first the value is halved down to nothing, then the key and the sender's headers go."""
+        marked = {CUT: b"%d" % len(self.value or b"")} | self.error_headers
+        if self.value:
+            return replace(self, value=self.value[: len(self.value) // 2], error_headers=marked)
+        if self.key or self.own_headers:
+            return _Letter(None, self.value, (), marked)
+        raise StreamnbError(
+            "the dead-letter topic refuses even an empty message. Raise its max.message.bytes."
+        )
+
+
+class _Window:
+    """The latest batches, back to the one that makes up `size` events."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._batches: deque[tuple[int, int]] = deque()
+        self._next_offsets: Offsets = {}
+        self.refused = self.events = 0
+
+    def add(self, batch: Batch, refused: int, events: int) -> None:
+        first = batch.message(0)
+        if first.offset < self._next_offsets.get(first.partition, 0):
+            # Read again after an outage or a rebalance, and no event may be judged twice.
+            self._batches.clear()
+            self.refused = self.events = 0
+        self._next_offsets = dict(batch.next_offsets)
+        self._batches.append((refused, events))
+        self.refused, self.events = self.refused + refused, self.events + events
+        while self.events - self._batches[0][1] >= self._size:
+            refused, events = self._batches.popleft()
+            self.refused, self.events = self.refused - refused, self.events - events
+
+    def exceeds(self, share: float) -> bool:
+        return self.refused / max(self.events, self._size) > share
+
+
+class DeadLetters:
+    def __init__(self, backend: Backend, source_topic: str, log: logging.Logger) -> None:
+        self._backend = backend
+        self._config = backend.config.dead_letters
+        self._topic = backend.config.topics.dead_letters
+        self._source_topic = source_topic
+        self._log = log
+        self._log_timer = Timer(10)
+        self._window = _Window(self._config.window)
+        self._discreet = Discreet(backend.config.model)
+        backend.topic(self._topic)
+
+    def deliver(self, batch: Batch, refusals: Sequence[Refusal], accepted: int, receipt: str = "") -> None:
+        """Return once the broker has every one of them. `accepted` counts the batch's other events.
+
+        A trainer gives its `Copies.receipt`. Raises StreamnbError, sending nothing, past `max_share`.
+        """
+        self._judge(batch, refusals, accepted)
+        letters = self._letters(batch, refusals, receipt)
+        while waiting := list(islice(letters, _LETTERS_PER_SEND)):
+            while waiting:
+                too_large = self._backend.producer.send(
+                    self._topic,
+                    [letter.value for letter in waiting],
+                    [letter.key for letter in waiting],
+                    [[*letter.own_headers, *letter.error_headers.items()] for letter in waiting],
+                )
+                waiting = [waiting[index].cut() for index in too_large]
+        # A reason quotes the message, and logs are often kept less carefully than topics.
+        if refusals and self._log_timer.due():
+            self._log_timer.restart()
+            self._log.warning(
+                "refused %d in one batch; `streamnb tail dead-letters --from-start` says why", len(refusals)
+            )
+
+    def _judge(self, batch: Batch, refusals: Sequence[Refusal], accepted: int) -> None:
+        share, window = self._config.max_share, self._window
+        if share is None or not (refusals or accepted):
+            return
+        window.add(batch, len(refusals), len(refusals) + accepted)
+        if refusals and window.exceeds(share):
+            example = batch.message(refusals[0].message)
+            raise StreamnbError(
+                f"{window.refused:,} of the last {window.events:,} events on {self._source_topic} were refused, "
+                f"and dead_letters.max_share is {share:g}. The batch is not committed. At partition "
+                f"{example.partition}, offset {example.offset}: {self._discreet.reason(refusals[0].reason)}. "
+                "Fix the cause or raise the limit, and start again."
+            )
+
+    def _letters(self, batch: Batch, refusals: Sequence[Refusal], receipt: str) -> Iterator[_Letter]:
+        for index, group in groupby(refusals, lambda refusal: refusal.message):
+            message = batch.message(index)
+            own_headers = [
+                h for h in message.headers or () if not h[0].startswith((PREFIX, REPLAY, tags.HEADER))
+            ]
+            envelope_bytes = len(message.key or b"") + sum(8 + len(n) + len(v or b"") for n, v in own_headers)
+            items: list[bytes] = []
+            for number, refusal in enumerate(group):
+                facts = self._facts(message, refusal, receipt)
+                if not self._config.payload:
+                    yield _Letter(None, None, (), facts | {WITHHELD: b"payload"})
+                    continue
+                value, plain = message.value, []
+                if refusal.index is not None and value:
+                    # Only the refused event goes: its neighbours have counted, and must not be sent again.
+                    items = items or list_items(refusal.rewritten or value)
+                    value = items[refusal.index]
+                    plain = [PLAIN_HEADER] if refusal.rewritten or PLAIN_HEADER in own_headers else []
+                if (
+                    envelope_bytes > _SMALL_ENVELOPE_BYTES
+                    and number * envelope_bytes > _ENVELOPE_BYTES_PER_MESSAGE
+                ):
+                    yield _Letter(None, value, plain, facts | {WITHHELD: b"headers"})
+                else:
+                    yield _Letter(
+                        message.key,
+                        value,
+                        [*own_headers, *plain] if refusal.rewritten else own_headers,
+                        facts,
+                    )
+
+    def _facts(self, message: Message, refusal: Refusal, receipt: str) -> dict[str, bytes]:
+        reason = refusal.reason if self._config.payload else self._discreet.reason(refusal.reason)
+        facts = {
+            "topic": self._source_topic,
+            "partition": message.partition,
+            "offset": message.offset,
+            "index": refusal.index or 0,
+            "timestamp": message.timestamp_ms,
+            "stage": refusal.stage,
+            "exception.message": reason,
+        }
+        facts |= {"receipt": receipt} if receipt else {}
+        return {PREFIX + name: str(fact).encode(errors="replace") for name, fact in facts.items()}

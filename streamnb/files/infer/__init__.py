@@ -1,0 +1,1 @@
+"""A first configuration, inferred from a file."""

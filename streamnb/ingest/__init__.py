@@ -1,0 +1,1 @@
+"""Sending events: validate them, identify them, publish them and wait for the model."""

@@ -1,0 +1,1 @@
+"""A model as the store keeps it: its header, commits, checkpoints and snapshots."""

@@ -1,0 +1,71 @@
+"""The broker and the store that a configuration names, each connected when first used."""
+
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from ..broker import open_broker
+from ..broker.embedded.database import FILE_NAME
+from ..broker.protocol import Broker, Producer, Topic
+from ..config.service import Config
+from ..errors import ConfigError
+from ..store import open_store
+from .commits import Journal
+
+
+class Backend:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self._opened = ExitStack()
+
+    @property
+    def is_embedded(self) -> bool:
+        """Whether the topics are in the embedded file, where no worker may be running."""
+        return not self.config.kafka.servers
+
+    @cached_property
+    def broker(self) -> Broker:
+        broker = open_broker(self.config.kafka, Path(self.config.home))
+        self._opened.callback(broker.close)
+        return broker
+
+    @cached_property
+    def producer(self) -> Producer:
+        producer = self.broker.producer()
+        self._opened.callback(producer.close)
+        return producer
+
+    @cached_property
+    def journal(self) -> Journal:
+        store = open_store(self.config)
+        self._opened.callback(store.close)
+        return Journal(store)
+
+    def describe(self) -> str:
+        """Names the backend without connecting to it."""
+        embedded = f"the embedded file {Path(self.config.home) / FILE_NAME}"
+        if not self.config.redis.url:
+            return embedded
+        topics = embedded if self.is_embedded else f"Kafka at {self.config.kafka.servers}"
+        return f"{topics} and {self.journal.store.address}"
+
+    def topic(self, name: str) -> Topic:
+        """The topic, made now if it is missing and the configuration allows that."""
+        if not (topic := self.broker.topic(name)) and (self.config.kafka.create_topics or self.is_embedded):
+            self.broker.create_topic(name)
+            topic = self.broker.topic(name)
+        if not topic:
+            raise ConfigError(
+                f'{self.broker.address} has no topic "{name}". Create it, or name another in [topics].'
+            )
+        return topic
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,1 @@
+"""Labels that come later, with only the id of their event."""

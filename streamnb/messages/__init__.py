@@ -1,0 +1,1 @@
+"""Bytes, and what Python callers pass, to events."""

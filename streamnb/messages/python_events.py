@@ -1,0 +1,100 @@
+"""What a caller hands the library: one event, any iterable of them, or a DataFrame."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+
+from ..errors import EventError
+from . import frames
+from .events import Events
+from .values import Refused, name_of, quoted
+
+Event = Mapping[str, Any]
+Many = Iterable[Event] | frames.Frame
+
+BATCH_EVENTS = 20_000
+
+
+@dataclass(slots=True)
+class Batch:
+    events: Events
+    first: int
+    """The place of its first event among all that were given."""
+    source: Sequence[Event] | frames.Columns
+
+    def records(self) -> Sequence[Event]:
+        return self.source.records() if isinstance(self.source, frames.Columns) else self.source
+
+
+class Given:
+    def __init__(self, events: Event | Many) -> None:
+        self._events: Any = (
+            frames.event_of(events)
+            if frames.is_pandas(events, "Series") and not _of_dicts(events)
+            else events
+        )
+        self.is_one = isinstance(self._events, Mapping)
+        self.frame: Any = events if frames.is_pandas(events, "DataFrame") else None
+
+    def batches(self) -> Iterator[Batch]:
+        """At least one, which may be empty. Only the current one is held in memory."""
+        if self.is_one:
+            yield Batch(Events.of([self._events]), 0, [self._events])
+        elif self.frame is not None:
+            for first in range(0, max(len(self.frame), 1), BATCH_EVENTS):
+                columns = frames.Columns(self.frame.iloc[first : first + BATCH_EVENTS])
+                yield Batch(columns.events(), first, columns)
+        else:
+            if isinstance(self._events, str | bytes) or not isinstance(self._events, Iterable):
+                raise EventError(_not_an_event(self._events))
+            rest = iter(self._events)
+            for first in count(0, BATCH_EVENTS):
+                items = list(islice(rest, BATCH_EVENTS))
+                if not all(issubclass(kind, Mapping) for kind in set(map(type, items))):
+                    odd = {
+                        row: _not_an_event(item)
+                        for row, item in enumerate(items)
+                        if not isinstance(item, Mapping)
+                    }
+                    self.raise_first(odd, first)
+                if items or not first:
+                    yield Batch(Events.of(items), first, items)
+                if len(items) < BATCH_EVENTS:
+                    return
+
+    def raise_first(self, refused: Refused, first: int, outcome: str = "") -> None:
+        if not refused:
+            return
+        row = min(refused)
+        place = "" if self.is_one else f"event {first + row}: "
+        if self.frame is not None:
+            place = f"the row with index {quoted(self.frame.index[[first + row]].tolist()[0])}: "
+        others = f" (at least {len(refused) - 1:,} more were refused)" if len(refused) > 1 else ""
+        raise EventError(f"{place}{refused[row]}{others}{outcome}")
+
+    def in_kind(self, answers: list[Any]) -> Any:
+        return answers[0] if self.is_one else answers
+
+
+def as_written(setting: Any) -> Any:
+    """A setting from Python as a file would have it: NumPy's numbers as plain ones, and classes named by text."""
+    if isinstance(setting, Mapping):
+        return {_key(key): as_written(value) for key, value in setting.items()}
+    return setting.tolist() if isinstance(setting, np.generic | np.ndarray) else setting
+
+
+def _key(key: Any) -> Any:
+    key = as_written(key)
+    return name_of(key) if isinstance(key, int | float) and math.isfinite(key) else key
+
+
+def _of_dicts(series: Any) -> bool:
+    return series.index.inferred_type == "integer" and all(isinstance(item, Mapping) for item in series)
+
+
+def _not_an_event(value: object) -> str:
+    return f'an event is a dict such as {{"text": "hello"}}, not {quoted(value)}'

@@ -1,0 +1,128 @@
+"""Why the winner beat the runner-up."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise, repeat
+
+import numpy as np
+from msgspec import Struct
+
+from ..bayes.arrays import Floats, Ints, starts_of
+from ..bayes.model import Model
+from ..bayes.rows import Column, Rows
+from ..bayes.terms import SparseTerms
+from ..features.names import feature_names
+from ..messages.events import Events
+from ..messages.lists import positions
+
+SHOWN = 20
+_SCORES_AT_ONCE = 1 << 18
+
+
+class Contribution(Struct, gc=False):
+    field: str | None
+    """None in the last entry of a shortened list, which stands for all the others."""
+    feature: str
+    weight: float
+    """Above zero, it speaks for the winner."""
+
+
+class Explanation(Struct):
+    """`prior` and the weights of `contributions`, largest in size first, add up to `margin`."""
+
+    against: str | None
+    """The runner-up, or None if the model has one class."""
+    margin: float
+    """The log of the winner's probability over the runner-up's."""
+    prior: float
+    contributions: list[Contribution]
+
+
+def explain(model: Model, events: Events, rows: Rows, shown: int | None = SHOWN) -> list[Explanation]:
+    """`rows` are the events' own."""
+    classes, terms = model.classes, model.terms
+    result = model.predict(rows, 2)
+    if len(classes) < 2:
+        return [Explanation(None, 0.0, 0.0, []) for _ in range(rows.count)]
+    pairs = result.top_classes
+    winner, rival = terms.order[pairs].T
+    prior = terms.pi[winner] - terms.pi[rival] + (terms.tilt[winner] - terms.tilt[rival]) * (result.known > 0)
+
+    parts = [
+        part for name, column in rows.columns.items() for part in _parts(model, name, events, column, pairs)
+    ]
+    owners = np.concatenate([part.owners for part in parts])
+    weights = np.concatenate([part.weights for part in parts])
+    counts = np.bincount(owners, minlength=rows.count)
+    ranked = np.lexsort((-np.abs(weights), owners))
+    is_shown = positions(counts)[1] < (len(owners) if shown is None else shown)
+    listed, rest = ranked[is_shown], ranked[~is_shown]
+
+    contributions = list(map(Contribution, *_names(parts, listed), weights[listed].tolist()))
+    more = np.bincount(owners[rest], minlength=rows.count)
+    spans = pairwise(starts_of(counts - more).tolist())
+    rivals = map(classes.__getitem__, pairs[:, 1].tolist())
+    margins = prior + np.bincount(owners, weights, rows.count)
+    lists = [contributions[first:stop] for first, stop in spans]
+    others = np.bincount(owners[rest], weights[rest], rows.count).tolist()
+    for own, count, weight in zip(lists, more.tolist(), others, strict=True):
+        if count:
+            own.append(Contribution(None, f"{count} more", weight))
+    return list(map(Explanation, rivals, margins.tolist(), prior.tolist(), lists))
+
+
+class _Part(Struct, frozen=True):
+    """Contributions of one field. Entry i belongs to the row `owners[i]`."""
+
+    field: str
+    owners: Ints
+    weights: Floats
+    names: Callable[[Ints], list[str]]
+    """The features of some entries. Naming costs the most, so it waits until those to be shown are known."""
+
+
+def _names(parts: list[_Part], entries: Ints) -> tuple[list[str], list[str]]:
+    """The field and the feature of each of these entries of the parts laid end to end."""
+    fields, features = np.empty((2, len(entries)), object)
+    first = 0
+    for part in parts:
+        own = ((entries >= first) & (entries < first + len(part.owners))).nonzero()[0]
+        if len(own):
+            fields[own], features[own] = part.field, np.array(part.names(entries[own] - first), object)
+        first += len(part.owners)
+    return fields.tolist(), features.tolist()
+
+
+def _parts(model: Model, name: str, events: Events, column: Column, pairs: Ints) -> Iterator[_Part]:
+    field, terms = model.settings.model.fields[name], model.terms.fields[name]
+    owners, amounts = column.row_of_each(), model.likelihood(name).amounts(column)
+    weights: Floats = np.empty(len(owners))
+    step = _SCORES_AT_ONCE // len(model.view.labels) + 1
+    for first in range(0, len(owners), step):
+        span = slice(first, first + step)
+        scores = model.feature_scores(name, column.keys[span], amounts[span], relative=True)
+        both = scores[np.arange(len(scores))[:, None], pairs[owners[span]]]
+        weights[span] = both[:, 0] - both[:, 1]
+    counted = weights.nonzero()[0]
+    weights = weights[counted]
+    if field.type == "text" and not field.binary:
+        # A word that a text has twice is one contribution.
+        pairings = column.keys[counted] + owners[counted].view(np.uint64)
+        _, firsts, same = np.unique(pairings, return_index=True, return_inverse=True)
+        weights = np.bincount(firsts[same], weights, len(counted)).astype(np.float64, copy=False)
+        firsts.sort()
+        counted, weights = counted[firsts], weights[firsts]
+
+    def names(entries: Ints) -> list[str]:
+        keys, size = column.keys[counted[entries]], model.sizes.get(name, 0)
+        values = [] if field.type == "number" else events.values(field.source or name)
+        features = list(map(feature_names(field, values, keys, size).get, keys.tolist(), repeat("")))
+        if field.family != "gaussian":
+            return features
+        numbers = amounts[counted[entries]].tolist()
+        return [f"{place} {value:g}".strip() for place, value in zip(features, numbers, strict=True)]
+
+    yield _Part(name, owners[counted], weights, names)
+    if isinstance(terms, SparseTerms) and terms.bias.any():
+        had = column.present.nonzero()[0]
+        bias = terms.bias[model.terms.order[pairs[had]]] * model.terms.tuning.fields.get(name, 1.0)
+        yield _Part(name, had, bias[:, 0] - bias[:, 1], lambda entries: ["(absent features)"] * len(entries))

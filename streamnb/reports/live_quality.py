@@ -1,0 +1,115 @@
+"""Live quality: sampled rows are scored before they are merged, so each is new to the model that scores it."""
+
+import math
+import time
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from ..bayes.delta import Delta
+from ..bayes.model import Model
+from .quality import Outcomes, Report, Tally, outcomes
+
+WINDOW_ROWS = 2000
+_ROWS_PER_DELTA = 500
+_ROWS_PER_S, _BURST_ROWS = 1000, 5000
+_HISTORY_POINTS = 400
+_MOST_REMOVALS = 0.02
+
+# Drift is a fall over any of these latest stretches, against the rest of the window, that is both large and
+# unlikely: a likelihood-ratio statistic of 25 comes by chance about once in three million looks.
+_STRETCHES = (50, 150, 500)
+_LEAST_FALL, _LEAST_STATISTIC = 0.05, 25.0
+
+
+class Point(Struct):
+    time_s: float
+    examples: int
+    accuracy: float
+    macro_f1: float
+    log_loss: float
+    ece: float
+    drift: bool
+
+
+class LiveQuality(Struct):
+    report: Report | None = None
+    """Of the latest sampled rows."""
+    drift: bool = False
+    """Accuracy fell significantly within those rows."""
+    last_drift_s: float | None = None
+    history: list[Point] = msgspec.field(default_factory=list)
+    window: Outcomes = msgspec.field(default_factory=Outcomes)
+    rows_since_drift: int = WINDOW_ROWS
+
+
+class Monitor:
+    def __init__(self, quality: LiveQuality) -> None:
+        self._quality = quality
+        self._right = np.array(
+            [t == g for t, g in zip(quality.window.truths, quality.window.guesses, strict=True)], bool
+        )
+        self._allowance, self._allowed_at_s = float(_BURST_ROWS), time.monotonic()
+        self._fell = False
+        self.has_news = False
+
+    def observe(self, model: Model, delta: Delta) -> None:
+        """Call before merging the delta. A busy stream is looked at only now and then."""
+        # A corrected row is not new to the model, which has it under the wrong label.
+        removals = (delta.changes - delta.examples) / 2
+        if not (sample := delta.sample) or removals > _MOST_REMOVALS * delta.changes:
+            return
+        now_s = time.monotonic()
+        self._allowance = min(self._allowance + _ROWS_PER_S * (now_s - self._allowed_at_s), _BURST_ROWS)
+        self._allowed_at_s = now_s
+        if self._allowance <= 0 or not len(model.terms.order):
+            return
+        rows = sample.rows.part(0, _ROWS_PER_DELTA)
+        # Scoring a handful of rows costs as much as scoring fifty.
+        self._allowance -= max(rows.count, 50)
+        found = outcomes(model, rows, sample.labels[: rows.count])
+        quality = self._quality
+        quality.window.extend(found, WINDOW_ROWS)
+        right = [truth == guess for truth, guess in zip(found.truths, found.guesses, strict=True)]
+        self._right = np.append(self._right, np.array(right, bool))[-WINDOW_ROWS:]
+        quality.rows_since_drift += len(right)
+        if any(_fell(self._right[:-rows], self._right[-rows:]) for rows in _STRETCHES):
+            self._fell |= quality.rows_since_drift >= WINDOW_ROWS // 2
+            quality.rows_since_drift, quality.last_drift_s = 0, time.time()
+        self.has_news = True
+
+    def summarise(self, examples: int) -> LiveQuality:
+        quality = self._quality
+        quality.report = report = Tally().add(quality.window).report()
+        quality.drift = quality.rows_since_drift < WINDOW_ROWS // 2
+        if report:
+            point = Point(
+                time.time(),
+                examples,
+                report.accuracy,
+                report.macro_f1,
+                report.log_loss,
+                report.ece,
+                self._fell,
+            )
+            quality.history.append(point)
+        if len(quality.history) > _HISTORY_POINTS:
+            # The older half is thinned, so the history reaches ever further back. Drift marks stay.
+            older, newer = quality.history[: _HISTORY_POINTS // 2], quality.history[_HISTORY_POINTS // 2 :]
+            thinned = [max(pair, key=lambda p: p.drift) for pair in zip(older[::2], older[1::2], strict=True)]
+            quality.history = thinned + newer
+        self.has_news = self._fell = False
+        return quality
+
+
+def _fell(before: np.ndarray, after: np.ndarray) -> bool:
+    if len(before) < 100 or before.mean() - after.mean() < _LEAST_FALL:
+        return False
+    return 2 * (_fit(before) + _fit(after) - _fit(np.append(before, after))) > _LEAST_STATISTIC
+
+
+def _fit(right: np.ndarray) -> float:
+    """The log likelihood of these hits and misses at their own rate."""
+    hits = int(right.sum())
+    return sum(count * math.log(count / len(right)) for count in (hits, len(right) - hits) if count)

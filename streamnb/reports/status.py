@@ -1,0 +1,57 @@
+"""A model's size and its workers' lag, read without loading the model."""
+
+from typing import Any
+
+import msgspec
+
+from ..broker.protocol import Offsets
+from ..journal import snapshots
+from ..journal.backend import Backend
+from ..journal.commits import QUALITY, Journal
+from ..journal.header import Header
+from ..store.protocol import sequence
+from .roster import live_workers
+
+
+def messages_past(backend: Backend, topic_name: str, next_offsets: Offsets) -> int:
+    topic = backend.broker.topic(topic_name)
+    if not topic:
+        return 0
+    return sum(
+        max(end - max(next_offsets.get(partition, 0), topic.first_offsets[partition]), 0)
+        for partition, end in topic.end_offsets.items()
+    )
+
+
+def status(backend: Backend) -> dict[str, Any]:
+    """`lag` counts labeled messages that no trainer has committed, and `event_lag` events not yet answered."""
+    config, header = backend.config, backend.journal.header()
+    events = config.topics.events
+    answered = backend.broker.committed(config.groups.scorers, events) if backend.broker.topic(events) else {}
+    summary = msgspec.structs.asdict(backend.journal.summary())
+    del summary["changes"], summary["tuned_changes"]
+    return {
+        "model": config.model.name,
+        **summary,
+        "lag": messages_past(backend, config.topics.labeled, header.offsets if header else {}),
+        "unmerged_deltas": sequence(header.deltas_head) - sequence(header.merged) if header else 0,
+        "event_lag": messages_past(backend, events, answered),
+        "log_bytes": header.log_bytes if header else 0,
+        "quality": _quality(backend.journal.report(QUALITY, dict)),
+        "workers": msgspec.to_builtins(live_workers(backend.journal.store)),
+        **kept_snapshots(backend.journal, header),
+    }
+
+
+def kept_snapshots(journal: Journal, header: Header | None) -> dict[str, Any]:
+    keys = "name", "version", "examples", "created_s", "automatic"
+    return {
+        "snapshots": [{key: getattr(one, key) for key in keys} for one in snapshots.listing(journal)],
+        "pinned": header.pin.name if header and header.pin else None,
+    }
+
+
+def _quality(stored: dict[str, Any]) -> dict[str, Any] | None:
+    """The rolling figures, once any row has been scored."""
+    report = stored.get("report")
+    return report and report | {key: stored[key] for key in ("drift", "last_drift_s", "history")}

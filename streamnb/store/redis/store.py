@@ -1,0 +1,172 @@
+"""The store on Redis: a table is a hash, a log is a stream, and a change is one script."""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+from importlib.resources import files
+from itertools import chain, pairwise
+from typing import Any
+
+from redis.exceptions import NoScriptError, ResponseError
+
+from ...config.redis import RedisConfig
+from ...errors import ConfigError
+from ..protocol import LOG_BYTES, META, Cells, Change, Conflict, Entry, FullError, by_table, sequence
+from .client import RedisClient
+from .options import SHORTEST_TIMEOUT_S
+
+_Step = tuple[str, str, Sequence[bytes | str | int]]
+# Even, and well within what Lua can unpack.
+_ARGUMENTS_PER_STEP = 2000
+
+# What each writing step of apply.lua runs. An append also reads and sets its log's head in the meta table.
+_COMMANDS = {
+    "drop": "UNLINK",
+    "put": "HSET",
+    "delete": "HDEL",
+    "trim": "XTRIM",
+    "count": "HINCRBY",
+    "append": "XADD",
+}
+_ARITY = {"HGET": 2, "XADD": 4}
+_OTHER_COMMANDS = ("HGET", "HMGET", "HGETALL", "HEXISTS", "XRANGE", "XREAD", "GET", "SET")
+
+
+class _Script:
+    def __init__(self, name: str, flags: str = "") -> None:
+        self._source = f"#!lua{flags and ' flags='}{flags}\n{files(__package__).joinpath(name).read_text()}"
+        self._digest = hashlib.sha1(self._source.encode(), usedforsecurity=False).hexdigest()
+
+    def run(self, redis: Any, keys: Sequence[str], arguments: Sequence[object]) -> Any:
+        try:
+            return redis.evalsha(self._digest, len(keys), *keys, *arguments)
+        except NoScriptError:
+            return redis.eval(self._source, len(keys), *keys, *arguments)
+
+
+_APPLY = _Script("apply.lua")
+# Without this flag the merger could not make room in a full Redis.
+_APPLY_EVEN_IF_FULL = _Script("apply.lua", "allow-oom")
+_LEASE = _Script("lease.lua", "allow-oom")
+_DENIED = _Script("denied.lua", "no-writes")
+
+
+class RedisStore:
+    def __init__(self, config: RedisConfig, model: str) -> None:
+        self._client = RedisClient(config)
+        self.address = self._client.address
+        # The braces put all of a model's keys in one Cluster slot, so that one script can reach them.
+        self._prefix = f"streamnb:{{{model}}}:"
+
+    def info(self) -> dict[str, Any]:
+        """INFO from the server that holds the model. Empty if this user may not ask."""
+
+        def ask(redis: Any) -> dict[str, Any]:
+            try:
+                info: dict[str, Any] = redis.info()
+            except ResponseError:
+                info = {}
+            if "sentinel" in (info.get("redis_mode"), info.get("server_mode")):
+                raise ConfigError(f"{self.address} is a sentinel. Write redis+sentinel://host:port/service.")
+            # In a Cluster, only a key leads to the right node.
+            redis.hmget(self._prefix + META, ["format"])
+            return info
+
+        return self._client.call(ask)
+
+    def denied_commands(self) -> list[str]:
+        """Those that workers need and this user may not run. Changes nothing."""
+        keys, commands = [self._prefix + META], [*_COMMANDS.values(), *_OTHER_COMMANDS, "EVAL", "EVALSHA"]
+        return [name.decode() for name in self._client.call(lambda redis: _DENIED.run(redis, keys, commands))]
+
+    def verify(self) -> None:
+        info = self.info()
+        if int(str(info.get("redis_version", 7)).partition(".")[0]) < 7:
+            raise ConfigError(
+                f"{self.address} is version {info['redis_version']}, and streamnb needs 7 or later."
+            )
+        if (policy := info.get("maxmemory_policy", "")).startswith("allkeys"):
+            raise ConfigError(
+                f"{self.address} may evict the model: maxmemory-policy is {policy}. Set it to noeviction."
+            )
+
+    def table(self, table: str) -> dict[str, bytes]:
+        reply = self._client.call(lambda redis: redis.hgetall(self._prefix + table))
+        return {key.decode(): value for key, value in reply.items()}
+
+    def get(self, table: str, keys: Sequence[str]) -> list[bytes | None]:
+        return self._client.call(lambda redis: list(redis.hmget(self._prefix + table, keys))) if keys else []
+
+    def entries(self, log: str, after: int, count: int, wait_s: float = 0) -> list[Entry]:
+        wait_ms = round(1000 * min(wait_s, SHORTEST_TIMEOUT_S / 2)) or None
+        reply = self._client.call(
+            lambda redis: redis.xread({self._prefix + log: f"{after}-1"}, 2 * count, wait_ms)
+        )
+        halves = pairwise(fields for _, fields in (reply[0][1] if reply else ()))
+        return [
+            Entry(link[b"position"].decode(), link[b"previous"].decode(), body[b"payload"])
+            for link, body in halves
+            if b"position" in link and b"payload" in body
+        ]
+
+    def apply(self, change: Change) -> str:
+        writes = _writes(change)
+        # Lua does not roll back, so a command that the user's ACL denies must be found before the first write.
+        needed = [(table, _COMMANDS[operation]) for operation, table, _ in writes]
+        needed += [(META, "HGET"), (META, "HSET")] if change.append else []
+        permits: list[_Step] = [
+            ("permitted", table, (name, _ARITY.get(name, 3))) for table, name in dict.fromkeys(needed)
+        ]
+        steps = _checks(change) + permits + writes
+        numbers = {name: i for i, name in enumerate(dict.fromkeys([META, *(step[1] for step in steps)]), 1)}
+        keys = [self._prefix + name for name in numbers]
+        arguments = list(
+            chain.from_iterable((name, numbers[key], len(own), *own) for name, key, own in steps)
+        )
+        script = _APPLY_EVEN_IF_FULL if change.max_log_bytes is None else _APPLY
+        outcome: str = self._client.call(lambda redis: script.run(redis, keys, arguments)).decode()
+        if outcome == "conflict":
+            raise Conflict
+        if outcome == "full":
+            raise FullError(f"the logs in {self.address} have reached merger.max_log_bytes")
+        return outcome
+
+    def lease(self, holder: str, seconds: float) -> bool:
+        keys, arguments = [self._prefix + "lease"], [holder, round(1000 * seconds)]
+        return bool(self._client.call(lambda redis: _LEASE.run(redis, keys, arguments)))
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def _cell_steps(cells: Cells, with_value: str, without: str) -> list[_Step]:
+    """One step takes many cells of a table, since a batch of late labels has thousands."""
+    steps: list[_Step] = []
+    for table, values in by_table(cells).items():
+        pairs = [item for key, value in values.items() if value is not None for item in (key, value)]
+        for operation, own in (with_value, pairs), (without, [key for key in values if values[key] is None]):
+            firsts = range(0, len(own), _ARGUMENTS_PER_STEP)
+            steps += [(operation, table, own[first : first + _ARGUMENTS_PER_STEP]) for first in firsts]
+    return steps
+
+
+def _checks(change: Change) -> list[_Step]:
+    steps = _cell_steps(change.expect, "equal", "absent")
+    if change.expect_entry:
+        log, position = change.expect_entry
+        steps.append(("holds", log, (f"{sequence(position)}-0", position)))
+    if change.max_log_bytes is not None:
+        steps.append(("below", META, (LOG_BYTES, change.max_log_bytes)))
+    return steps
+
+
+def _writes(change: Change) -> list[_Step]:
+    steps: list[_Step] = [("drop", table, ()) for table in change.drop]
+    steps += _cell_steps(change.put, "put", "delete")
+    steps += [("trim", log, [f"{last + 1}-0"]) for log, last in change.trim.items()]
+    log, payload = change.append or ("", b"")
+    if len(payload) != change.freed_bytes:
+        steps.append(("count", META, (LOG_BYTES, len(payload) - change.freed_bytes)))
+    if change.append:
+        steps.append(("append", log, (log, secrets.token_hex(8), payload)))
+    return steps

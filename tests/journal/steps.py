@@ -1,0 +1,62 @@
+"""What the tests of retraining do again and again."""
+
+import contextlib
+import io
+import logging
+import time
+
+from typer.main import get_command
+
+from streamnb.errors import StreamnbError
+from tests.waiting import wait_for
+from workers.cli import manage, transfer
+from workers.cli.app import app
+from workers.merger.worker import Merger
+from workers.trainer.worker import Trainer
+
+
+def model(deployment, *arguments):
+    """Run `streamnb model …` in this process, which is much quicker than a new one. Returns what it said."""
+    assert manage
+    assert transfer
+    logger, said = logging.getLogger("streamnb"), io.StringIO()
+    logging_before = logger.handlers, logger.propagate, logger.level
+    try:
+        with contextlib.chdir(deployment.folder), contextlib.redirect_stderr(said):
+            get_command(app).main(["model", *map(str, arguments)], standalone_mode=False)
+    except StreamnbError as error:
+        error.said = said.getvalue()
+        raise
+    finally:
+        logger.handlers, logger.propagate = logging_before[:2]
+        logger.setLevel(logging_before[2])
+    return said.getvalue()
+
+
+def teach(deployment, events, **options):
+    deployment.send("labeled", events, **options)
+    catch_up(deployment)
+    return events
+
+
+def catch_up(deployment):
+    deployment.drain(Trainer, Merger)
+
+
+def change(deployment, *arguments):
+    """A destructive command, after which on Kafka the workers are left to do their part."""
+    said = model(deployment, *arguments, "--yes")
+    if not deployment.backend.is_embedded:
+        catch_up(deployment)
+    return said
+
+
+def instant():
+    """A time in a millisecond of its own: later than every message so far, and earlier than any to come."""
+    chosen_s = time.time() + 0.003
+    wait_for(lambda: time.time() > chosen_s + 0.003)
+    return chosen_s
+
+
+def poison(events):
+    return [event | {"label": "poison"} for event in events]

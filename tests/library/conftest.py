@@ -1,1 +1,0 @@
-from tests.pipeline.conftest import anywhere, embedded  # noqa: F401

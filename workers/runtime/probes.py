@@ -1,0 +1,167 @@
+"""/metrics, /healthz and /readyz for the workers of one process."""
+
+import errno
+import logging
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple, Self
+
+from streamnb.config.metrics import FIRST_PORT, MetricsConfig
+from streamnb.config.service import Config
+from streamnb.errors import ConfigError, StreamnbError
+from streamnb.journal.backend import Backend
+
+from . import metrics
+from .vitals import Vitals
+
+log = logging.getLogger("streamnb.metrics")
+
+PATHS = ("/metrics", "/healthz", "/readyz")
+
+_TEXT = "text/plain; charset=utf-8"
+_EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
+_PORTS_TRIED = 64
+_STATUS_WAIT_S = 3.0
+_STATUS_FRESH_S = 1.0
+
+
+class Reply(NamedTuple):
+    status: int
+    content_type: str
+    body: bytes
+
+
+class Probes:
+    """Starts nothing. With no worker added yet, the process is healthy but not ready."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._workers: list[Vitals] = []
+        self._backend = Backend(config)
+        self._lock = threading.Lock()
+        self._reader: threading.Thread | None = None
+        self._model_samples: list[metrics.Sample] = []
+        self._read_s = -_STATUS_FRESH_S
+
+    def add(self, vitals: Vitals) -> None:
+        self._workers.append(vitals)
+
+    def respond(self, path: str) -> Reply:
+        """/metrics may wait a few seconds for the servers. The others never wait."""
+        if path == "/metrics":
+            own = [sample for vitals in self._workers for sample in vitals.samples()]
+            return Reply(200, _EXPOSITION, metrics.exposition(self._config.model.name, own + self._status()))
+        if path not in PATHS:
+            return Reply(404, _TEXT, f"Choose from: {', '.join(PATHS)}\n".encode())
+        states = "".join(f"{vitals.role}: {vitals.state}\n" for vitals in self._workers) or "starting\n"
+        if path == "/healthz":
+            passes = all(vitals.state != "stuck" for vitals in self._workers)
+        else:
+            passes = bool(self._workers) and all(vitals.ready for vitals in self._workers)
+        return Reply(200 if passes else 503, _TEXT, states.encode())
+
+    def close(self) -> None:
+        with self._lock:
+            # A client must not be closed under a call that still waits for its server.
+            if not (self._reader and self._reader.is_alive()):
+                self._backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _status(self) -> list[metrics.Sample]:
+        """A server that is away must not make the scrape time out, since that is when it is needed most."""
+        with self._lock:
+            busy = self._reader and self._reader.is_alive()
+            if not busy and time.monotonic() - self._read_s >= _STATUS_FRESH_S:
+                self._reader = threading.Thread(target=self._read_status, name="status", daemon=True)
+                self._reader.start()
+            reader = self._reader
+        assert reader
+        reader.join(_STATUS_WAIT_S)
+        samples = [] if reader.is_alive() else self._model_samples
+        return [(metrics.STATUS_UP, (), bool(samples)), *samples]
+
+    def _read_status(self) -> None:
+        from streamnb.reports.status import status
+
+        self._model_samples = []
+        with suppress(StreamnbError):
+            facts, limit = status(self._backend), self._config.merger.max_log_bytes
+            self._model_samples = list(metrics.model_samples(facts, limit, time.time()))
+        self._read_s = time.monotonic()
+
+
+@contextmanager
+def offered(config: Config) -> Iterator[Probes]:
+    """Probes that answer on the port of `[metrics]`. Raises ConfigError if it cannot be had."""
+    with Probes(config) as probes:
+        if not config.metrics.enabled:
+            yield probes
+            return
+        with _listener(config.metrics) as listener:
+            host, port = listener.getsockname()[:2]
+            log.info("at http://%s:%d/metrics", f"[{host}]" if ":" in host else host, port)
+            threading.Thread(target=_accept, args=(listener, probes), name="probes", daemon=True).start()
+            try:
+                yield probes
+            finally:
+                # Closing alone would not wake the thread that waits in accept.
+                with suppress(OSError):
+                    listener.shutdown(socket.SHUT_RDWR)
+
+
+def _listener(config: MetricsConfig) -> socket.socket:
+    family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
+    ports = [*range(FIRST_PORT, FIRST_PORT + _PORTS_TRIED), 0] if config.port is None else [config.port]
+    for port in ports:
+        try:
+            return socket.create_server((config.host, port), family=family)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE or port == ports[-1]:
+                raise ConfigError(
+                    f"metrics cannot be offered on {config.host}, port {port}: "
+                    f"{str(error.strerror).partition(' (')[0]}. Choose another --metrics-host or --metrics-port."
+                ) from None
+    raise AssertionError
+
+
+def _accept(listener: socket.socket, probes: Probes) -> None:
+    while listener.fileno() >= 0:
+        try:
+            connection, address = listener.accept()
+        except OSError:
+            time.sleep(0.1)
+        else:
+            threading.Thread(target=_answer, args=(connection, address, probes), daemon=True).start()
+
+
+def _answer(connection: socket.socket, address: object, probes: Probes) -> None:
+    # Imported at the first request, which a short run never gets.
+    from http.server import BaseHTTPRequestHandler
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_HEAD(self) -> bytes:
+            reply = probes.respond(self.path.partition("?")[0])
+            self.send_response(reply.status)
+            self.send_header("Content-Type", reply.content_type)
+            self.send_header("Content-Length", str(len(reply.body)))
+            self.end_headers()
+            return reply.body
+
+        def do_GET(self) -> None:
+            self.wfile.write(self.do_HEAD())
+
+        def log_message(self, format: str, *arguments: object) -> None:
+            """A line for every probe would bury the worker's own."""
+
+    with connection, suppress(OSError):
+        Handler(connection, address, None)  # type: ignore[arg-type]

@@ -1,0 +1,175 @@
+"""What a worker tells the outside about itself: counts for /metrics, its health, and a heartbeat in the store."""
+
+import logging
+import os
+import secrets
+import socket
+import threading
+import time
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import count
+from operator import attrgetter, countOf
+from typing import Self
+
+import numpy as np
+
+from streamnb.bayes.rows import Rows
+from streamnb.config.section import seconds
+from streamnb.errors import StreamnbError
+from streamnb.journal.backend import Backend
+from streamnb.messages.decoded import Refusal
+from streamnb.reports import roster
+from streamnb.reports.predictions import Prediction
+
+from . import metrics
+
+log = logging.getLogger("streamnb.vitals")
+
+_OUTCOMES = {"trainer": ("learned", "refused"), "merger": ()}
+_ANSWERING = ("predicted", "abstained", "refused")
+_LABEL = attrgetter("label")
+_BEATS_PER_SWEEP = 10
+_SIGN_OUT_S = 1.0
+
+
+class Vitals:
+    """The hooks only count, and may be called from any thread. Entering it starts the heartbeat."""
+
+    def __init__(self, backend: Backend, role: str) -> None:
+        """Starts nothing."""
+        self.role = role
+        self._config = backend.config
+        self._stuck_after_s = seconds(self._config.metrics.stuck_after)
+        self._lock = threading.Lock()
+        # Every series is there from the start, or Prometheus would miss its first rise.
+        self._events = Counter(dict.fromkeys(_OUTCOMES.get(role, _ANSWERING), 0))
+        self._reasons = Counter(dict.fromkeys(metrics.REASONS if self._events else (), 0))
+        self._present = Counter(dict.fromkeys(self._config.model.fields if self._events else (), 0))
+        self._rows = self._deltas = self._version = 0
+        self._batches = [0] * len(metrics.BUCKETS_S)
+        self._busy_s = 0.0
+        self._active = True
+        self._ready: bool | None = None
+        self._beat_s = time.monotonic()
+        self._closed = threading.Event()
+        self._heart = threading.Thread(target=self._keep_signing_in, name=f"{role} heartbeat", daemon=True)
+
+    def beat(self, ready: bool) -> None:
+        """The loop has come round. It is not ready during an outage, or as a scorer without a model."""
+        self._beat_s, self._ready = time.monotonic(), ready
+
+    def learned(self, rows: Rows, events: int, refusals: Sequence[Refusal], seconds: float) -> None:
+        """A trainer has committed a batch, of which `events` were accepted."""
+        with self._lock:
+            self._events["learned"] += events
+            self._count(rows, refusals, seconds)
+
+    def merged(self, deltas: int, version: int, seconds: float) -> None:
+        """A merger has published a version."""
+        with self._lock:
+            self._deltas += deltas
+            self._version = version
+            self._time(seconds)
+
+    def answered(
+        self, rows: Rows, predictions: Sequence[Prediction], refusals: Sequence[Refusal], seconds: float
+    ) -> None:
+        """A scorer's batch has been acknowledged."""
+        abstained = countOf(map(_LABEL, predictions), None)
+        with self._lock:
+            self._events["predicted"] += len(predictions) - abstained
+            self._events["abstained"] += abstained
+            self._count(rows, refusals, seconds)
+
+    def holds(self, version: int, active: bool = True) -> None:
+        """The version that a scorer or merger has in memory. A standby merger is not active."""
+        self._version, self._active = version, active
+
+    @property
+    def state(self) -> roster.State:
+        if time.monotonic() - self._beat_s > self._stuck_after_s:
+            return "stuck"
+        if not self._ready:
+            return "starting" if self._ready is None else "waiting"
+        return "active" if self._active else "standby"
+
+    @property
+    def ready(self) -> bool:
+        return self.state in ("active", "standby") and not self._closed.is_set()
+
+    def samples(self) -> list[metrics.Sample]:
+        with self._lock:
+            return [(metric, (self.role, *labels), value) for metric, labels, value in self._samples()]
+
+    def __enter__(self) -> Self:
+        self._heart.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        self._heart.join(_SIGN_OUT_S)
+
+    def _count(self, rows: Rows, refusals: Sequence[Refusal], seconds: float) -> None:
+        self._rows += rows.count
+        for name, column in rows.columns.items():
+            self._present[name] += int(np.count_nonzero(column.present))
+        if refusals:
+            self._events["refused"] += len(refusals)
+            self._reasons.update(map(metrics.reason_kind, refusals))
+        self._time(seconds)
+
+    def _time(self, seconds: float) -> None:
+        self._batches[bisect_left(metrics.BUCKETS_S, seconds)] += 1
+        self._busy_s += seconds
+
+    def _samples(self) -> Iterator[metrics.Sample]:
+        yield from ((metrics.EVENTS, (outcome,), n) for outcome, n in self._events.items())
+        yield from ((metrics.DEAD_LETTERS, (reason,), n) for reason, n in self._reasons.items())
+        for field, n in self._present.items():
+            yield metrics.FIELD_PRESENT, (field,), n
+            yield metrics.FIELD_ABSENT, (field,), self._rows - n
+        for bound, n in zip(metrics.BUCKETS_S, self._batches, strict=True):
+            yield metrics.BATCH_SECONDS, (str(bound),), n
+        yield metrics.BATCH_SECONDS, ("sum",), self._busy_s
+        yield metrics.READY, (), self.ready
+        yield metrics.LOOP_AGE, (), time.monotonic() - self._beat_s
+        yield metrics.ACTIVE, (), self._active
+        if self.role == "merger":
+            yield metrics.DELTAS_MERGED, (), self._deltas
+        if self.role != "trainer":
+            yield metrics.HELD_VERSION, (), self._version
+
+    def _heartbeats(self) -> Iterator[roster.Heartbeat]:
+        from importlib.metadata import version
+
+        identity = secrets.token_hex(6), self.role, socket.gethostname(), os.getpid(), version("streamnb")
+        started_s, done_before, before_s = time.time(), 0, time.monotonic() - roster.PERIOD_S
+        while True:
+            with self._lock:
+                refused = self._events["refused"]
+                done = self._events.total() - refused + self._deltas
+            now_s = time.monotonic()
+            per_s = round((done - done_before) / (now_s - before_s), 1)
+            done_before, before_s = done, now_s
+            yield roster.Heartbeat(
+                *identity, self.state, self._version, done, refused, per_s, started_s, time.time()
+            )
+
+    def _keep_signing_in(self) -> None:
+        # A run that is over in a moment is not worth a connection.
+        if self._closed.wait(roster.PERIOD_S / 4):
+            return
+        # With a connection of its own, a heartbeat that waits for the store holds up nothing else.
+        with Backend(self._config) as backend:
+            for number, beat in zip(count(), self._heartbeats()):
+                try:
+                    roster.sign_in(backend.journal.store, beat, sweep=number % _BEATS_PER_SWEEP == 0)
+                except StreamnbError as error:
+                    log.debug("no heartbeat: %s", error)
+                if self._closed.wait(roster.PERIOD_S):
+                    break
+            with suppress(StreamnbError):
+                roster.sign_out(backend.journal.store, beat.id)

@@ -1,0 +1,90 @@
+"""The loop that every worker runs."""
+
+import logging
+import threading
+import time
+from abc import ABC, abstractmethod
+from contextlib import suppress
+
+from streamnb.broker.outage import Outage
+from streamnb.broker.protocol import Batch, MissingTopicError
+from streamnb.errors import UnavailableError
+from streamnb.journal.backend import Backend
+from streamnb.messages.decoded import Decoded
+from streamnb.messages.decoder import Decoder
+
+from .vitals import Vitals
+
+WAIT_S = 0.2
+"""The longest that a step waits for work."""
+
+# A trickle of messages is gathered for this long, or each one would cost a whole batch's overhead.
+_SHORTEST_BATCH_S = 0.008
+
+
+class Worker(ABC):
+    """The constructor connects, so a server that is not there at the start is an error, not an outage."""
+
+    role: str
+
+    def __init__(self, backend: Backend, stop: threading.Event, drain: bool = False) -> None:
+        self.config = backend.config
+        self.stop = stop
+        """Set it to have the worker finish its batch and return."""
+        self.log = logging.getLogger(f"streamnb.{self.role}")
+        self._backend = backend
+        self._journal = backend.journal
+        self._drain = drain
+        self._fold_settings = self.config.model.fold_settings()
+        self._outage = Outage(self.log, self.stop)
+        self._undecoded = False
+        """A batch waits for a Schema Registry, so an empty poll does not mean that the outage is over."""
+        self.vitals = Vitals(backend, self.role)
+        self._journal.store.verify()
+
+    def run(self) -> None:
+        with self.vitals:
+            try:
+                while not self.stop.is_set():
+                    try:
+                        self.step()
+                    except UnavailableError as error:
+                        self._outage.wait(error)
+                        if isinstance(error, MissingTopicError):
+                            self._make_again(error.topic)
+                    self.vitals.beat(self._ready())
+            finally:
+                with suppress(UnavailableError):
+                    self.close()
+
+    @abstractmethod
+    def step(self) -> None:
+        """Do one batch's work, or wait a little for some. Any error leaves the worker fit for another step."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Hand over to the other workers at once."""
+
+    def _make_again(self, topic: str) -> None:
+        """Deleting an output topic is how people empty it, and must not hold up the input for ever."""
+        topics = self.config.topics
+        if self.config.kafka.create_topics and topic in (topics.predictions, topics.dead_letters):
+            with suppress(UnavailableError):
+                self._backend.broker.create_topic(topic)
+
+    def _ready(self) -> bool:
+        return not self._outage.ongoing
+
+    def _decoded(self, decoder: Decoder, batch: Batch) -> Decoded:
+        self._undecoded = True
+        decoded = decoder.decode(batch.values, batch.headers)
+        self._undecoded = False
+        return decoded
+
+    def _going_on(self) -> None:
+        if not self._undecoded:
+            self._outage.over()
+
+    def _pace(self, started_s: float) -> None:
+        if (left_s := started_s + _SHORTEST_BATCH_S - time.monotonic()) > 0:
+            time.sleep(left_s)

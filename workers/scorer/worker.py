@@ -1,0 +1,186 @@
+"""The scorer: answers each event from one whole version of the model, at least once."""
+
+import threading
+import time
+
+from streamnb.broker.gaps import REMEDY, bridged, gaps
+from streamnb.broker.protocol import Batch, Consumer, Offsets, OutOfRangeError, Reassigned
+from streamnb.broker.timer import Timer
+from streamnb.dead_letters.delivery import DeadLetters
+from streamnb.errors import GapError, NoModelError
+from streamnb.features.encoder import Encoder
+from streamnb.journal.backend import Backend
+from streamnb.journal.replica import Replica
+from streamnb.late_labels import join
+from streamnb.late_labels.memory import Memory
+from streamnb.messages.decoder import Decoder
+from streamnb.reports.predictions import answer
+
+from ..runtime.worker import WAIT_S, Worker
+from . import replies
+
+# With every class's probability in each prediction, a batch is kept to this many probabilities.
+_PROBABILITIES_PER_BATCH = 1_000_000
+_TOPIC_NOTE = "topic "
+
+
+class Scorer(Worker):
+    role = "scorer"
+
+    def __init__(
+        self, backend: Backend, stop: threading.Event, drain: bool = False, accept_gap: bool = False
+    ) -> None:
+        super().__init__(backend, stop, drain)
+        self._topic, self._group = self.config.topics.events, self.config.groups.scorers
+        self._accept_gap = accept_gap
+        self._at_start = backend.topic(self._topic)
+        backend.topic(self.config.topics.predictions)
+        skips_backlog = self.config.kafka.start == "latest" and not backend.broker.committed(
+            self._group, self._topic
+        )
+        self._uncommitted_starts = self._at_start.end_offsets if skips_backlog else {}
+        self._decoder = Decoder(join.decoding(self.config, labeled=False), labeled=False)
+        self._memory = Memory(self.config, self._journal)
+        self._encoder = Encoder(self.config.settings)
+        self._dead_letters = DeadLetters(backend, self._topic, self.log)
+        self._consumer: Consumer | None = None
+        self._partitions: list[int] = []
+        self._answered: Offsets = {}
+        """How far the broker has acknowledged this scorer's predictions, in the partitions that it holds."""
+        self._positioned = False
+        self._recommit_timer = Timer(2)
+        self._recommits_left = 0
+        self._replica = Replica(self._journal, self._fold_settings)
+        self._replica.catch_up()
+        if not self._replica.ready and not drain:
+            self.log.info("waiting for a model")
+        self._replica.follow()
+
+    def step(self) -> None:
+        if not self._replica.ready:
+            self._wait_for_model()
+            return
+        # Joining the group any sooner would hold partitions that this scorer cannot serve.
+        consumer = self._consumer = self._consumer or self._backend.broker.consumer(self._topic, self._group)
+        positioned, self._positioned = self._positioned, False
+        try:
+            if positioned:
+                self._advance(consumer)
+            else:
+                self._resume(consumer)
+            self._positioned = True
+        except Reassigned as change:
+            self._partitions, self._undecoded = change.partitions, False
+            self.log.info("%s", change)
+        except OutOfRangeError:
+            self._answered = {}
+        except NoModelError:
+            pass
+
+    def close(self) -> None:
+        self._replica.close()
+        if self._consumer:
+            if self._answered:
+                self._tell_kafka(self._consumer)
+            self._consumer.close()
+
+    def _wait_for_model(self) -> None:
+        if not self._drain:
+            self.stop.wait(WAIT_S / 4)
+        elif waiting := self._waiting():
+            raise NoModelError(
+                f"{waiting:,} messages wait in {self._topic}, but the model has learned nothing yet"
+            )
+        else:
+            self.stop.set()
+
+    def _resume(self, consumer: Consumer) -> None:
+        consumer.pause()
+        consumer.poll(1, 0)
+        if (topic := self._backend.topic(self._topic)).id != self._at_start.id:
+            self._at_start, self._answered, self._uncommitted_starts = topic, {}, {}
+        # Commits are read before the ends that they are held against.
+        committed = self._committed()
+        topic = self._backend.topic(self._topic)
+        starts = topic.first_offsets | self._uncommitted_starts | committed
+        next_offsets = {p: max(starts.get(p, 0), self._answered.get(p, 0)) for p in self._partitions}
+        if missing := "; ".join(gaps(self._topic, topic, next_offsets).values()):
+            if not self._accept_gap:
+                raise GapError(f"{missing}. {REMEDY}")
+            self.log.warning("accepting a gap: %s", missing)
+            next_offsets = bridged(topic, next_offsets)
+        consumer.seek(next_offsets)
+        self._commit(consumer, next_offsets)
+
+    def _advance(self, consumer: Consumer) -> None:
+        batch = consumer.poll(self._batch_messages(), WAIT_S)
+        if batch.values:
+            self._answer(batch)
+        self._memory.flush()
+        if batch.next_offsets and batch.next_offsets != self._answered:
+            self._commit(consumer, batch.next_offsets)
+        elif self._recommits_left and self._recommit_timer.due() and not self._memory.behind:
+            # A commit can be lost to an outage, and on an idle topic no later one would make up for it.
+            self._recommits_left -= 1
+            self._recommit_timer.restart()
+            self._tell_kafka(consumer)
+        self._going_on()
+        self.vitals.holds(self._replica.version)
+        ends = self._at_start.end_offsets
+        if (
+            self._drain
+            and not self._memory.behind
+            and all(offset >= ends.get(p, 0) for p, offset in self._answered.items())
+            and not self._waiting()
+        ):
+            self.stop.set()
+
+    def _answer(self, batch: Batch) -> None:
+        started_s = time.monotonic()
+        decoded = self._decoded(self._decoder, batch)
+        ids = replies.event_ids(batch, decoded, self.config.model.id)
+        with self._replica.reading() as version:
+            answers = answer(
+                version.model, version.number, self._encoder, decoded.events, ids, self.config.scorer
+            )
+        if self.config.feedback.window_s:
+            arrivals_s = (batch.timestamps_ms()[decoded.messages] / 1000).tolist()
+            self._memory.remember(decoded.events, answers.refused, arrivals_s)
+        unpublished = replies.publish(self._backend, batch, decoded, answers.predictions, answers.refused)
+        refusals = decoded.refusals(answers.refused) + unpublished
+        self._dead_letters.deliver(batch, refusals, len(answers.predictions) - len(unpublished))
+        self.vitals.answered(answers.rows, answers.predictions, refusals, time.monotonic() - started_s)
+
+    def _ready(self) -> bool:
+        return super()._ready() and self._replica.ready
+
+    def _commit(self, consumer: Consumer, next_offsets: Offsets) -> None:
+        self._answered, self._recommits_left = dict(next_offsets), 3
+        self._recommit_timer.restart()
+        self._tell_kafka(consumer)
+
+    def _tell_kafka(self, consumer: Consumer) -> None:
+        # Events that are not yet in the ledger must be read again if this scorer dies.
+        if not self._memory.behind:
+            consumer.commit(self._answered, dict.fromkeys(self._answered, _TOPIC_NOTE + self._at_start.id))
+
+    def _committed(self) -> Offsets:
+        """The group's offsets, but for any that were meant for an earlier topic of the same name."""
+        broker, own = self._backend.broker, _TOPIC_NOTE + self._at_start.id
+        # Notes first: a stale commit that is replaced meanwhile then costs repeats, and no event.
+        notes = broker.commit_notes(self._group, self._topic)
+        stale = {p for p, note in notes.items() if note.startswith(_TOPIC_NOTE) and note != own}
+        return {p: o for p, o in broker.committed(self._group, self._topic).items() if p not in stale}
+
+    def _batch_messages(self) -> int:
+        top = self.config.scorer.top
+        if top == "all":
+            with self._replica.reading() as version:
+                top = len(version.model.terms.order)
+        return min(self.config.scorer.batch_messages, _PROBABILITIES_PER_BATCH // max(top, 1) + 1)
+
+    def _waiting(self) -> int:
+        """How many of the messages that were there at the start the whole group has yet to answer."""
+        done = self._at_start.first_offsets | self._uncommitted_starts
+        done |= self._committed() | self._answered
+        return sum(max(end - done[partition], 0) for partition, end in self._at_start.end_offsets.items())
