@@ -8,14 +8,9 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import force_setattr
 
+from .families import FAMILIES, Traits, families_of
 from .section import Section, seconds, suggest
 
-FAMILIES = {
-    "text": ("auto", "multinomial", "complement", "bernoulli"),
-    "counts": ("multinomial", "complement", "bernoulli"),
-    "number": ("gaussian", "binned"),
-    "category": ("categorical",),
-}
 PRIORS = ("smoothed", "empirical", "uniform")
 
 Positive = Annotated[int, Meta(ge=1)]
@@ -35,7 +30,7 @@ class Field(Section, frozen=True):
     smoothing: Smoothing | None = None
 
     def __post_init__(self) -> None:
-        families = FAMILIES[self.type]
+        families = families_of(self.type)
         force_setattr(self, "family", self.family or families[0])
         if self.family not in families:
             raise ValueError(
@@ -45,15 +40,19 @@ class Field(Section, frozen=True):
             if getattr(self, key) is not None and self.type not in types:
                 raise ValueError(f"{key} does not apply to a {self.type} field")
         if self.type == "text":
-            by_presence = self.family in ("auto", "bernoulli")
+            by_presence = self.traits.presence
             if by_presence and self.binary is False:
                 raise ValueError(
                     f'"{self.family}" counts a word once, so binary = false needs another family'
                 )
-            force_setattr(self, "ngrams", self.ngrams or (2 if self.family == "auto" else 1))
+            force_setattr(self, "ngrams", self.ngrams or self.traits.ngrams)
             force_setattr(self, "binary", by_presence or bool(self.binary))
         elif self.type == "counts":
             force_setattr(self, "binary", bool(self.binary))
+
+    @property
+    def traits(self) -> Traits:
+        return FAMILIES[self.family]
 
     def fold_settings(self, name: str) -> dict[str, Any]:
         """What decides this field's sums. Two fields that agree here can share a state."""
@@ -61,7 +60,7 @@ class Field(Section, frozen=True):
         settings |= {"size": self.size, "ngrams": self.ngrams, "binary": self.binary}
         if self.type == "number":
             settings["family"] = self.family
-        elif self.type == "counts" and self.family == "bernoulli":
+        elif self.type == "counts" and self.traits.presence:
             # Sums of zeros and ones, whether other counts are clipped or refused.
             settings["binary"] = True
         return settings
@@ -109,7 +108,7 @@ class ModelConfig(Section, frozen=True):
     @property
     def tunes(self) -> bool:
         """Whether any weights are fitted to a sample of the rows."""
-        return self.calibrate or any(field.family == "auto" for field in self.fields.values())
+        return self.calibrate or any(field.traits.tuned for field in self.fields.values())
 
     @property
     def half_life_s(self) -> float | None:

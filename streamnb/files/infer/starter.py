@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
+from ...config.families import families_of
 from ...config.files import FileOptions
-from ...config.model import FAMILIES, Field, ModelConfig
+from ...config.model import Field, ModelConfig
 from ...messages.values import quoted
 from ..phrases import listed
 
@@ -50,7 +51,7 @@ def _key(name: str) -> str:
 
 
 def _field(field: Field) -> str:
-    family = None if field.family == FAMILIES[field.type][0] else field.family
+    family = None if field.family == families_of(field.type)[0] else field.family
     settings = {"type": field.type, "family": family, "size": field.size, "source": field.source}
     pairs = [f"{key} = {_value(value)}" for key, value in settings.items() if value is not None]
     return _value(field.type) if len(pairs) == 1 else f"{{ {', '.join(pairs)} }}"

@@ -1,0 +1,36 @@
+"""The list of families, with what the configuration and the field types need to know of each."""
+
+from msgspec import Struct
+
+
+class Traits(Struct, frozen=True):
+    """Code outside bayes/families/ asks `Field.traits`, and never for a family's name."""
+
+    types: tuple[str, ...]
+    """The field types that it models."""
+    bins: bool = False
+    """It takes a number's bin, and not its value."""
+    presence: bool = False
+    """It counts a feature once in a row. Other counts than 0 and 1 are refused, unless `binary` clips them."""
+    dense: bool = False
+    """It keeps sums for every class and dimension, so the field's size limits the number of classes."""
+    tuned: bool = False
+    """It has weights that are fitted to the sample."""
+    ngrams: int = 1
+    """The default for a text field."""
+
+
+FAMILIES = {
+    "auto": Traits(("text",), presence=True, tuned=True, ngrams=2),
+    "multinomial": Traits(("text", "counts")),
+    "complement": Traits(("text", "counts")),
+    "bernoulli": Traits(("text", "counts"), presence=True),
+    "gaussian": Traits(("number",), dense=True),
+    "binned": Traits(("number",), bins=True),
+    "categorical": Traits(("category",)),
+}
+
+
+def families_of(field_type: str) -> list[str]:
+    """The families that a type of field may have. The first is its default."""
+    return [name for name, traits in FAMILIES.items() if field_type in traits.types]
