@@ -14,14 +14,25 @@ from msgspec import Struct
 
 from ..broker.protocol import Offsets
 from ..errors import FormatError
-from ..store.protocol import META, Cells, Change, Conflict, Entry, FullError, Store, sequence
+from ..store.protocol import (
+    META,
+    NO_CHANGE,
+    Cells,
+    Change,
+    Conflict,
+    Entry,
+    FullError,
+    Store,
+    by_table,
+    sequence,
+)
 from .header import DELTAS, UPDATES, Header, fresh, numbered
+from .records import CARRIED, Commit
 
 REPORTS = "reports"
 QUALITY = "quality"
 CLASSES = "classes"
-HELD = "held"
-GENERATION_TABLES = (DELTAS, UPDATES, CLASSES, REPORTS, HELD)
+GENERATION_TABLES = (DELTAS, UPDATES, CLASSES, REPORTS, *CARRIED)
 """What ends with a generation, besides its header and checkpoints."""
 
 T = TypeVar("T")
@@ -79,21 +90,23 @@ class Journal:
         self,
         header: Header,
         start: Offsets,
-        end: Offsets,
+        commit: Commit,
         sizes: dict[str, int],
-        payload: bytes,
         max_log_bytes: int,
-        also: Cells = MappingProxyType({}),
-        provided: Cells = MappingProxyType({}),
+        change: Change = NO_CHANGE,
     ) -> None:
-        """Append a batch's delta and advance the offsets, if the stored ones are those that it started from.
+        """Append a batch's commit and advance the offsets, if the stored ones are those that it started from.
 
-        `also` is written in the same step, and `provided` is a further condition.
+        `change.expect` is a further condition, and `change.put` is written in the same step. What that does
+        to a carried table is copied into the log.
         """
         expect = {**header.unchanged("topic"), **numbered("offset", start), **numbered("size", sizes)}
-        put = {**numbered("offset", end), **also}
-        change = Change({**expect, **provided}, None, max_log_bytes, put=put, append=(DELTAS, payload))
-        self._pressing(header, change)
+        put = {**numbered("offset", commit.next_offsets), **change.put}
+        carried = {table: values for table, values in by_table(change.put).items() if table in CARRIED}
+        entry = DELTAS, msgspec.msgpack.encode(msgspec.structs.replace(commit, carried=carried))
+        self._pressing(
+            header, Change({**expect, **change.expect}, None, max_log_bytes, put=put, append=entry)
+        )
 
     def require_room(self, header: Header, max_log_bytes: int) -> None:
         """Raise FullError if a commit would."""
@@ -115,13 +128,21 @@ class Journal:
             position = entry.position
         return entries
 
-    def publish(self, header: Header, head: str, merged: str | None, payload: bytes, summary: Summary) -> str:
+    def publish(
+        self,
+        header: Header,
+        head: str,
+        merged: str | None,
+        payload: bytes,
+        summary: Summary,
+        change: Change = NO_CHANGE,
+    ) -> str:
         """Append an update that takes in the deltas up to `merged`, if any, and return the new head.
 
         The lease is no guard, since it survives a store that went back in time. The tokens do not.
         """
-        expect = {**header.unchanged(), (META, UPDATES): head.encode()}
-        put = {(REPORTS, "summary"): msgspec.json.encode(summary)}
+        expect = {**change.expect, **header.unchanged(), (META, UPDATES): head.encode()}
+        put = {**change.put, (REPORTS, "summary"): msgspec.json.encode(summary)}
         if merged:
             put[META, "merged"] = merged.encode()
         still_there = (DELTAS, merged) if merged else None

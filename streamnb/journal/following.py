@@ -8,8 +8,9 @@ from ..errors import FormatError
 from ..store.protocol import Conflict, Entry, sequence
 from . import checkpoints
 from .commits import Journal
+from .contents import Contents
 from .header import DELTAS, UPDATES, Header, log_start
-from .records import Commit, Follower, Update
+from .records import Commit, Update
 
 _ENTRIES_PER_READ = 64
 
@@ -25,11 +26,11 @@ class Step:
     size_bytes: int
 
 
-class Copy(Follower):
+class Copy(Contents):
     """One generation's model, as of the update `head` and the delta `merged`."""
 
-    def __init__(self, header: Header) -> None:
-        super().__init__()
+    def __init__(self, header: Header, carries: bool) -> None:
+        super().__init__(carries=carries)
         self.header = header
         """As it was when last read."""
         self.head = header.checkpoint.position if header.checkpoint else header.start
@@ -89,9 +90,9 @@ def steps(journal: Journal, after: Copy | Step, wait_s: float = 0) -> list[Step]
     return found
 
 
-def load(journal: Journal, header: Header) -> Copy:
+def load(journal: Journal, header: Header, carries: bool) -> Copy:
     """The model as of this header, or later. Raises Conflict if the store has moved on too far meanwhile."""
-    copy = Copy(header)
+    copy = Copy(header, carries)
     # Everything is fetched before anything is applied, so that a slow reader is not overtaken by trimming.
     chunks = list(map(_mapped, checkpoints.read(journal, header.checkpoint))) if header.checkpoint else []
     fetched: list[Step] = []

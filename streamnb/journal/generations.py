@@ -9,10 +9,12 @@ import msgspec
 from ..bayes.model import Model
 from ..broker.protocol import Offsets
 from ..store.protocol import META, Change, Conflict, sequence
-from . import checkpoints, records
-from .commits import CLASSES, GENERATION_TABLES, HELD, REPORTS, Journal, Summary
+from . import checkpoints
+from .commits import CLASSES, GENERATION_TABLES, REPORTS, Journal, Summary
+from .contents import Chunks, Contents
 from .header import UPDATES, Checkpoint, Header, Lineage, Skip, fresh, log_start, numbered
-from .records import Progress
+from .records import Carried, Progress
+from .summary import summary_of
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Beginning:
     model: Model | None = None
     dead_letters: int = 0
     imports: list[str] = field(default_factory=list)
-    held: dict[str, bytes] = field(default_factory=dict)
+    carried: Carried = field(default_factory=dict)
     lineage: Lineage = field(default_factory=dict)
 
     @property
@@ -42,8 +44,10 @@ def begin(journal: Journal, old: Header, new: Beginning) -> None:
 
     Raises Conflict if another generation has taken the place of `old`.
     """
-    chunks = records.chunks(new.model, new.progress, new.held) if new.model else ()
-    summary = records.summary_of(new.model, 0, new.progress) if new.model else Summary()
+    contents = Contents(new.model)
+    contents.progress, contents.carried = new.progress, new.carried
+    chunks = Chunks(contents) if new.model else ()
+    summary = summary_of(new.model, 0, new.progress) if new.model else Summary()
     with checkpoints.staged(journal, chunks) as staged:
         while (now := journal.header()) and now.generation == old.generation:
             try:
@@ -65,7 +69,7 @@ def _switch(old: Header, new: Beginning, staged: checkpoints.Staged, summary: Su
     put = {**fresh(generation, new.fold_settings), **{(META, k): v.encode() for k, v in meta.items()}}
     put |= numbered("offset", new.next_offsets) | numbered("origin", new.origins)
     put |= numbered("beginning", new.next_offsets)
-    put |= {(HELD, key): message for key, message in new.held.items()}
+    put |= {(table, key): value for table, values in new.carried.items() for key, value in values.items()}
     put[META, "skips"], put[META, "lineage"] = map(msgspec.json.encode, (new.skips, new.lineage))
     put[REPORTS, "summary"] = msgspec.json.encode(msgspec.structs.replace(summary, version=version))
     if old.fold_settings == new.fold_settings:

@@ -2,11 +2,11 @@
 
 import logging
 
-from ..bayes import wire
 from ..broker.gaps import REMEDY, bridged, gaps
 from ..broker.protocol import Offsets, Topic
 from ..dead_letters.refusals import Refusals
 from ..errors import GapError
+from ..store.protocol import Change
 from .backend import Backend
 from .header import Header
 from .records import Commit
@@ -49,10 +49,11 @@ class Positions:
                 if (now := self._journal.header()) and now.offsets == header.offsets:
                     self._gap("; ".join(missing.values()))
                     end = bridged(topic, start)
-                    payload = wire.encode(Commit([], end, 0, identity))
                     also = Refusals(self._journal.store, header).skipping(start, end)
                     limit = self._config.merger.max_log_bytes
-                    self._journal.commit(header, start, end, {}, payload, limit, also)
+                    self._journal.commit(
+                        header, start, Commit([], end, 0, identity), {}, limit, Change(put=also)
+                    )
             else:
                 return header
 

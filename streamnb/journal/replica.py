@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..bayes.model import Model
@@ -15,6 +15,7 @@ from . import snapshots
 from .commits import Journal
 from .following import Copy, load, steps
 from .header import UPDATES, Header, Pin
+from .records import Carried
 
 log = logging.getLogger(__name__)
 
@@ -27,18 +28,24 @@ class Version:
     number: int
     pinned: str | None = None
     """The snapshot that it comes from, while one is pinned."""
+    carried: Carried = field(default_factory=dict)
 
 
 class Replica:
     """Serves the latest version, or the pinned snapshot. `copy` goes on following the latest.
 
-    With `fold_settings`, a model that folds differently is refused with ConfigError.
+    With `fold_settings`, a model that folds differently is refused with ConfigError. With `carries`, the
+    carried tables are kept too.
     """
 
     def __init__(
-        self, journal: Journal, fold_settings: dict[str, Any] | None = None, obeys_pin: bool = True
+        self,
+        journal: Journal,
+        fold_settings: dict[str, Any] | None = None,
+        obeys_pin: bool = True,
+        carries: bool = False,
     ) -> None:
-        self._obeys_pin = obeys_pin
+        self._obeys_pin, self._carries = obeys_pin, carries
         self._pin: Pin | None = None
         self._journal = journal
         self._fold_settings = fold_settings
@@ -138,7 +145,7 @@ class Replica:
         self.copy = None
         if header.pin:
             self._follow_pin(header)
-        self.copy = load(self._journal, header)
+        self.copy = load(self._journal, header, self._carries)
         self._follow_pin(header)
         with self._lock:
             self._serve(self.copy)
@@ -147,11 +154,11 @@ class Replica:
     def _follow_pin(self, header: Header) -> None:
         if not self._obeys_pin or header.pin == self._pin:
             return
-        model = snapshots.load(self._journal, header.pin).model if header.pin else None
+        pinned = snapshots.load(self._journal, header.pin, self._carries) if header.pin else None
         with self._lock:
             self._pin = header.pin
-            if model and header.pin:
-                self._served = Version(model, header.pin.version, header.pin.name)
+            if pinned and pinned.model and header.pin:
+                self._served = Version(pinned.model, header.pin.version, header.pin.name, pinned.carried)
             elif self.copy:
                 self._served = self._served and Version(self._served.model, self._served.number)
                 self._serve(self.copy)
@@ -160,7 +167,7 @@ class Replica:
         if self._pin:
             return
         if copy.model and len(copy.model.terms.order):
-            self._served = Version(copy.model, copy.version)
+            self._served = Version(copy.model, copy.version, None, copy.carried)
         elif self._served and self._served.model is copy.model:
             self._served = None
 

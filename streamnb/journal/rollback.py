@@ -13,11 +13,12 @@ from ..broker.gaps import gaps
 from ..broker.protocol import Offsets
 from ..errors import ConfigError, FormatError, GapError, NoModelError, StreamnbError
 from ..store.protocol import META, Change, Conflict
-from . import generations, records, snapshots
+from . import generations, snapshots
 from .backend import Backend
+from .contents import raw
 from .generations import Beginning
 from .header import DELTAS, Header, Skip, difference
-from .records import Commit
+from .records import Carried, Commit
 from .registry import SharedRegistry
 from .replica import Replica
 from .snapshots import Snapshot
@@ -45,7 +46,7 @@ def take_snapshot(backend: Backend, name: Callable[[int], str], automatic: bool)
     """Of the latest version, pinned or not. `name` is given its number."""
     journal = backend.journal
     while True:
-        replica = Replica(journal, obeys_pin=False)
+        replica = Replica(journal, obeys_pin=False, carries=True)
         replica.catch_up()
         if not (replica.ready and (copy := replica.copy)):
             raise NoModelError("the model has learned nothing yet, so there is nothing to snapshot")
@@ -97,11 +98,11 @@ def plan_restore(
             "warning: a late label counts only while its event is in the feedback ledger. Those replayed "
             f"for events older than feedback.window ({backend.config.feedback.window}) are dead-lettered."
         )
-    source = snapshots.load(backend.journal, snapshot)
+    source = snapshots.load(backend.journal, snapshot, carries=True)
     era = snapshot.era if replay and not skipping and snapshot.era == header.era else None
     beginning = Beginning(
         snapshot.fold_settings, identity, offsets, origins, skips, era, source.model,
-        source.progress.dead_letters, source.progress.imports, source.held, snapshot.lineage,
+        source.progress.dead_letters, source.progress.imports, source.carried, snapshot.lineage,
     )  # fmt: skip
     return replace(_plan(backend, "restore", header, beginning, notes), source=snapshot)
 
@@ -129,12 +130,14 @@ def plan_reset(
     return _plan(backend, "reset", header, beginning, notes)
 
 
-def plan_import(backend: Backend, model: Model, where: str) -> Plan:
+def plan_import(backend: Backend, model: Model, carried: Carried, where: str) -> Plan:
     fold_settings = model.settings.model.fold_settings()
     require_same_folding(backend, fold_settings, where)
     header = stored_header(backend)
     identity, offsets, origins = _today(backend, header)
-    beginning = Beginning(fold_settings, identity, offsets, origins, header.skips, model=model)
+    beginning = Beginning(
+        fold_settings, identity, offsets, origins, header.skips, model=model, carried=carried
+    )
     notes = [f"take the {model.state.examples:,} examples of {where}, and learn on from today's offsets"]
     return _plan(backend, "import", header, beginning, notes)
 
@@ -155,7 +158,7 @@ def merge(backend: Backend, model: Model, where: str, digest: str) -> bool:
     """Hand a model's sums to the merger as one delta. Returns False if this file has been added before."""
     journal, config = backend.journal, backend.config
     require_same_folding(backend, model.settings.model.fold_settings(), where)
-    payload = wire.encode(Commit(list(map(records.raw, model.state.pieces())), {}, 0, imports=[digest]))
+    payload = wire.encode(Commit(list(map(raw, model.state.pieces())), {}, 0, imports=[digest]))
     key = f"import:{digest}"
     while key not in (header := journal.open(config.model.fold_settings())).raw:
         with suppress(Conflict):

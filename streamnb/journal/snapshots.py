@@ -14,10 +14,10 @@ from ..broker.protocol import Offsets
 from ..config.snapshots import SnapshotsConfig
 from ..errors import ConfigError, FormatError
 from ..store.protocol import META, Cells, Change, Conflict
-from . import checkpoints, records
+from . import checkpoints
 from .commits import Journal
+from .contents import Chunks, Contents
 from .header import Header, Lineage, Pin, Skip
-from .records import Follower
 
 _INDEX = "snapshots"
 
@@ -80,7 +80,7 @@ def automatic_name(journal: Journal, prefix: str, version: int) -> str:
 def write(
     journal: Journal,
     header: Header,
-    source: Follower,
+    source: Contents,
     version: int,
     name: str,
     automatic: bool,
@@ -91,7 +91,7 @@ def write(
     assert model
     topic = progress.topic or header.topic
     origins = header.origins if topic == header.topic else {}
-    chunks = watched(records.chunks(model, progress, source.held))
+    chunks = watched(Chunks(source))
     with checkpoints.staged(journal, chunks) as staged:
         snapshot = Snapshot(
             name, version, model.state.examples, time.time(), automatic,
@@ -103,16 +103,16 @@ def write(
     return snapshot
 
 
-def load(journal: Journal, snapshot: Snapshot | Pin) -> Follower:
+def load(journal: Journal, snapshot: Snapshot | Pin, carries: bool = False) -> Contents:
     """Raises Conflict if it was deleted meanwhile."""
-    follower = Follower()
+    contents = Contents(carries=carries)
     for number in range(snapshot.chunks):
         if (chunk := checkpoints.chunk(journal, snapshot.id, number)) is None:
             if any(other.id == snapshot.id for other in listing(journal)):
                 raise FormatError(f'{journal.store.address} has lost part of the snapshot "{snapshot.name}"')
             raise Conflict
-        follower.apply(chunk)
-    return follower
+        contents.apply(chunk)
+    return contents
 
 
 def delete(journal: Journal, header: Header, snapshot: Snapshot) -> None:

@@ -12,9 +12,10 @@ from ..broker.protocol import Batch, Message
 from ..config.section import seconds
 from ..config.service import Config
 from ..features.registry import Registry
-from ..journal.commits import HELD, Journal
+from ..journal.commits import Journal
+from ..journal.contents import raw
 from ..journal.header import Header, numbered
-from ..journal.records import HeldChanges, raw
+from ..journal.records import WAITING_LABELS
 from ..messages.decoded import Decoded, Refusal
 from ..messages.parsing import is_json, list_items, parse
 from ..messages.values import Refused
@@ -46,7 +47,7 @@ class Outcome:
     deltas: list[Raw] = field(default_factory=list)
     change: Change = field(default_factory=Change)
     turns: dict[int, int] = field(default_factory=dict)
-    held: HeldChanges = field(default_factory=dict)
+    held: dict[str, bytes | None] = field(default_factory=dict)
     accepted: int = 0
     messages: list[Message] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
@@ -60,7 +61,7 @@ class LateLabels:
         self._config, self._header = config, header
         self._resolver = Resolver(config, journal)
         self._turns = dict(header.turns)
-        stored = [wire.decode(held, _Held) for held in journal.store.table(HELD).values()]
+        stored = [wire.decode(held, _Held) for held in journal.store.table(WAITING_LABELS).values()]
         self._held = {
             (held.message.partition, held.message.offset): held
             for held in stored
@@ -173,7 +174,7 @@ class LateLabels:
     def _take_turns(self, outcome: Outcome, turns: dict[int, int], ledger: Change) -> None:
         """Held labels are settled with no offset moving, so the turns are what shuts out a former owner."""
         expect = {(META, f"turn:{p}"): b"%d" % (turn - 1) if turn > 1 else None for p, turn in turns.items()}
-        held = {(HELD, key): message for key, message in outcome.held.items()}
+        held = {(WAITING_LABELS, key): message for key, message in outcome.held.items()}
         outcome.change = Change(
             {**expect, **ledger.expect}, put={**numbered("turn", turns), **held, **ledger.put}
         )

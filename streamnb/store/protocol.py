@@ -59,6 +59,9 @@ class Change:
     """A log, which must have a head, and a payload."""
 
 
+NO_CHANGE = Change()
+
+
 class Conflict(Exception):
     """The store was not as expected, and nothing was written."""
 

@@ -7,7 +7,7 @@ import pytest
 import redis
 
 from streamnb.journal import checkpoints
-from streamnb.journal.commits import HELD
+from streamnb.journal.records import WAITING_LABELS
 from tests.faults.launcher import Fault
 from tests.states import MIXED_FIELDS, mixed, sums
 
@@ -104,7 +104,7 @@ def test_late_labels_count_once_though_trainers_and_scorers_are_killed(deploy):
 
     # With no scorer yet, these are held, and pass from one trainer to the next.
     label_some()
-    rig.wait(lambda: rig.backend.journal.store.table(HELD), "labels to be held")
+    rig.wait(lambda: rig.backend.journal.store.table(WAITING_LABELS), "labels to be held")
     for role, fault in [
         ("trainer", Fault("kill", "after", "commit delta")),
         ("scorer", Fault("kill", "before", "send predictions", 2)),
@@ -115,7 +115,7 @@ def test_late_labels_count_once_though_trainers_and_scorers_are_killed(deploy):
         rig.wait(lambda doomed=doomed: label_some() or doomed.struck(0.2), f"{fault} to strike")
     rig.spawn("scorer"), rig.spawn("trainer")
     rig.wait_for_progress()
-    rig.wait(lambda: not rig.backend.journal.store.table(HELD), "every label to find its event")
+    rig.wait(lambda: not rig.backend.journal.store.table(WAITING_LABELS), "every label to find its event")
     rig.labeled += [event | {"label": last[event["id"]]} for event in events if last.get(event["id"])]
     rig.verify()
 

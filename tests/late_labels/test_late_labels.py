@@ -12,7 +12,7 @@ from streamnb.dead_letters.delivery import PREFIX
 from streamnb.errors import UnavailableError
 from streamnb.features.encoder import Encoder
 from streamnb.features.registry import Registry
-from streamnb.journal.commits import HELD
+from streamnb.journal.records import WAITING_LABELS
 from streamnb.late_labels import join, memory, waiting
 from streamnb.late_labels.ledger import Ledger
 from streamnb.messages.events import Events
@@ -144,7 +144,7 @@ def test_a_label_waits_for_its_event_while_its_partition_goes_on(both):
     trainer.close()
     both.drain(Merger)
     both.assert_learned([SEED, *after])
-    (held,) = both.backend.journal.store.table(HELD).values()
+    (held,) = both.backend.journal.store.table(WAITING_LABELS).values()
     assert b"secret" not in held
     model(both, "snapshot", "while-waiting")
 
@@ -153,11 +153,11 @@ def test_a_label_waits_for_its_event_while_its_partition_goes_on(both):
     both.assert_learned(relabeled(events, {0: "a", 1: "b"}) + after)
     change(both, "restore", "while-waiting")
     both.assert_learned(relabeled(events, {0: "a", 1: "b"}) + after)
-    assert not both.backend.journal.store.table(HELD)
+    assert not both.backend.journal.store.table(WAITING_LABELS)
 
 
 def test_what_cannot_count_is_dead_lettered_once_and_leaves_the_earlier_label(embedded, monkeypatch):
-    monkeypatch.setattr(waiting, "_MOST_HELD", 1)
+    monkeypatch.setattr(waiting, "_MOST_WAITING_LABELS", 1)
     begin(embedded, labels={"allowed": ["seed", "a"]})
     events = score(embedded, texts(1))
     listed = [{"id": 0, "label": "a"}, {"id": "nobody", "label": "a"}, {"id": 0, "label": "typo"}]

@@ -15,7 +15,7 @@ from streamnb.config.section import build
 from streamnb.config.service import Config
 from streamnb.features.encoder import Encoder
 from streamnb.features.registry import Registry
-from streamnb.journal.records import delta_of
+from streamnb.journal.contents import delta_of
 from streamnb.messages.decoder import Decoder
 
 MEMORY_BYTES = 2 << 30

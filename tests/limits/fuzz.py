@@ -29,7 +29,8 @@ from streamnb.config.service import Config
 from streamnb.errors import FormatError, NoModelError
 from streamnb.features.encoder import Encoder
 from streamnb.features.tokens import text_keys, text_names
-from streamnb.journal import export, records
+from streamnb.journal import export
+from streamnb.journal.contents import Chunks, Contents, delta_of
 from streamnb.messages.events import Events
 from streamnb.messages.parsing import list_items
 from tests.states import MIXED_FIELDS, mixed
@@ -75,7 +76,7 @@ class Stored:
     def __init__(self, folder):
         self.model, _ = learn(CONFIG, [msgpack.packb(EVENTS)])
         self.pieces = [wire.encode(piece) for piece in self.model.state.pieces()]
-        self.chunks = list(records.chunks(self.model, records.Progress()))
+        self.chunks = list(Chunks(Contents(self.model)))
         self.path = Path(folder) / "model"
         export.write(self.model, self.path)
         self.file = self.path.read_bytes()
@@ -83,14 +84,14 @@ class Stored:
     def deltas(self, random):
         model = Model(CONFIG.settings)
         for payload in self.pieces + self._one_mutated(random, self.pieces):
-            model.merge(records.delta_of(payload))
+            model.merge(delta_of(payload))
         return self._use(model)
 
     def updates(self, random):
-        follower = records.Follower()
+        contents = Contents(carries=True)
         for payload in self._one_mutated(random, self.chunks):
-            follower.apply(payload)
-        return self._use(follower.model)
+            contents.apply(payload)
+        return self._use(contents.model)
 
     def exports(self, random):
         if random.random() < 0.3:
@@ -116,10 +117,10 @@ class Stored:
     def _use(self, model):
         rows, _ = Encoder(model.settings).rows(Events.of(EVENTS), model.sizes)
         model.predict(rows, top=2)
-        list(records.chunks(model, records.Progress()))
+        list(Chunks(Contents(model)))
         if model.settings == CONFIG.settings:
             for piece in self.pieces:
-                model.merge(records.delta_of(piece))
+                model.merge(delta_of(piece))
             model.predict(rows)
         return True
 

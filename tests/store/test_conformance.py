@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import pytest
+from msgspec import Raw, msgpack
 
 from streamnb.config.section import build
 from streamnb.config.service import Config
@@ -12,6 +13,7 @@ from streamnb.errors import ConfigError, FormatError
 from streamnb.journal import checkpoints
 from streamnb.journal.commits import Journal, Summary
 from streamnb.journal.header import DELTAS, UPDATES
+from streamnb.journal.records import Commit
 from streamnb.journal.registry import SharedRegistry
 from streamnb.store import open_store
 from streamnb.store.protocol import LOG_BYTES, META, Change, Conflict, FullError, sequence
@@ -40,7 +42,11 @@ def journal(connect):
 
 
 def commit(journal, start, end, payload=b"delta", limit=ROOMY):
-    journal.commit(journal.header(), start, end, {}, payload, limit)
+    journal.commit(journal.header(), start, Commit([Raw(msgpack.encode(payload))], end, 0), {}, limit)
+
+
+def committed(entries):
+    return [msgpack.decode(entry.payload)["deltas"][0] for entry in entries]
 
 
 def publish(journal, payload=b"update"):
@@ -88,7 +94,7 @@ def test_a_change_whose_guard_fails_writes_nothing(journal, guard):
 
 def test_a_reader_is_woken_by_an_append(journal, connect):
     threading.Timer(0.05, commit, (Journal(connect()), {0: 0}, {0: 1})).start()
-    assert [entry.payload for entry in journal.store.entries(DELTAS, 0, 9, wait_s=4)] == [b"delta"]
+    assert committed(journal.store.entries(DELTAS, 0, 9, wait_s=4)) == [b"delta"]
     assert journal.store.entries(DELTAS, 1, 9, wait_s=0.02) == []
 
 
@@ -114,7 +120,7 @@ def test_racing_trainers_commit_each_offset_once(journal, connect):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(race, range(4)))
-    assert [int(entry.payload) for entry in journal.following(DELTAS, journal.header().merged, 99)] == list(
+    assert list(map(int, committed(journal.following(DELTAS, journal.header().merged, 99)))) == list(
         range(60)
     )
 
@@ -132,7 +138,7 @@ def test_backpressure_lasts_until_a_checkpoint_frees_the_logs(journal):
     commit(journal, {0: 0}, {0: 1}, b"x" * 100, limit=100)
     with pytest.raises(FullError):
         commit(journal, {0: 1}, {0: 2}, limit=100)
-    publish(journal, b"y" * 120)
+    publish(journal, b"y" * (220 - journal.header().log_bytes))
     header = journal.header()
     assert (header.pressure, header.log_bytes, header.offsets[0]) == (True, 220, 1)
     checkpoint(journal, [b"chunk"], 220, keep_previous=False)
@@ -149,14 +155,15 @@ def test_the_previous_checkpoint_and_its_log_stay_and_the_rest_is_swept(journal)
     for number in range(3):
         commit(journal, {0: number}, {0: number + 1})
         publish(journal)
+        size = len(journal.store.entries(DELTAS, number, 1)[0].payload) + len(b"update")
         with pytest.raises(InterruptedError):
-            checkpoint(journal, unfinished(), 11, keep_previous=True)
-        written.append(checkpoint(journal, [b"%d" % number, b"end"], 11, keep_previous=True))
+            checkpoint(journal, unfinished(), size, keep_previous=True)
+        written.append(checkpoint(journal, [b"%d" % number, b"end"], size, keep_previous=True))
     assert set(journal.store.table("checkpoints")) == {written[1].id, written[2].id}
     assert list(checkpoints.read(journal, written[1])) == [b"1", b"end"]
     for log in UPDATES, DELTAS:
         assert [sequence(entry.position) for entry in journal.store.entries(log, 0, 9)] == [3]
-    assert journal.header().log_bytes == 11
+    assert journal.header().log_bytes == size
     with pytest.raises(Conflict):
         list(checkpoints.read(journal, written[0]))
     journal.store.apply(Change(put={(f"checkpoint:{written[2].id}", "1"): None}))

@@ -9,6 +9,7 @@ from streamnb.errors import ConfigError, DeniedError, UnavailableError
 from streamnb.journal.commits import Journal
 from streamnb.store.protocol import Change
 from tests.servers import RedisServer, free_port
+from tests.store.test_conformance import commit, committed
 from tests.waiting import wait_for
 
 from .servers import Cluster, Sentineled, ask
@@ -76,16 +77,15 @@ def test_a_wrong_kind_of_url_is_named(sentineled, cluster, store_at):
 def test_a_slot_in_migration_is_an_outage_and_never_half_a_model(cluster, store_at, name):
     journal = Journal(store_at(cluster.url))
     journal.adopt(journal.open({}), "topic/1", {0: 0})
-    header = journal.header()
-    journal.commit(header, {0: 0}, {0: 1}, {}, b"first", 1 << 30)
+    commit(journal, {0: 0}, {0: 1}, b"first")
 
     def halfway():
         with pytest.raises(UnavailableError, match="moving the model's slot"):
-            journal.commit(header, {0: 1}, {0: 2}, {}, b"refused", 1 << 30)
+            commit(journal, {0: 1}, {0: 2}, b"refused")
 
     cluster.migrate(name, halfway)
-    journal.commit(header, {0: 1}, {0: 2}, {}, b"second", 1 << 30)
-    assert [entry.payload for entry in journal.store.entries("deltas", 0, 9)] == [b"first", b"second"]
+    commit(journal, {0: 1}, {0: 2}, b"second")
+    assert committed(journal.store.entries("deltas", 0, 9)) == [b"first", b"second"]
 
 
 def test_the_settings_verified_are_those_of_the_models_own_node(cluster, store_at, name):

@@ -36,11 +36,11 @@ def export(
     if file != "-":
         _require_replaceable(file, as_json, yes)
     with call.backend() as backend:
-        replica = Replica(backend.journal)
+        replica = Replica(backend.journal, carries=True)
         replica.catch_up()
     with replica.reading() as version:
         if not as_json:
-            export.write(version.model, file)
+            export.write(version.model, file, version.carried)
         else:
             facts = {"version": version.number, **parameters(version.model, max_values)}
             for name, field in facts["fields"].items():
@@ -71,10 +71,10 @@ def import_model(
 
     from streamnb.journal import export, rollback
 
-    model = export.read(file)
+    model, carried = export.read_whole(file)
     with managing(call) as backend:
         if not merge:
-            plan = rollback.plan_import(backend, model, file)
+            plan = rollback.plan_import(backend, model, carried, file)
             carry_out(backend, plan, yes or plan.header.is_blank)
             return
         with open(file, "rb") as opened:

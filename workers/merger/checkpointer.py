@@ -1,17 +1,17 @@
 """Checkpoints inside the merger: when one is due, and writing it a chunk at a time between batches."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from streamnb.bayes.delta import Delta
 from streamnb.bayes.model import Model
-from streamnb.bayes.state import Stage
-from streamnb.journal import records
 from streamnb.journal.checkpoints import Draft
 from streamnb.journal.commits import Journal
+from streamnb.journal.contents import Chunks
 from streamnb.journal.following import Copy
 from streamnb.journal.header import Header
+from streamnb.journal.records import CarriedChanges
 
 # A checkpoint is due when replaying the logs would take longer than loading one. Both are counted in bytes.
 _CELL_BYTES = 18
@@ -28,8 +28,7 @@ class _Job:
     model: Model
     version: int
     draft: Draft
-    merged: list[Delta]
-    stages: Iterator[Stage]
+    chunks: Chunks
     owed_bytes: int = 0
     worked_s: float = 0.0
 
@@ -46,10 +45,10 @@ class Checkpointer:
             self._job = None
         return self._job is not None
 
-    def merged(self, deltas: list[Delta], size_bytes: int) -> None:
+    def merged(self, deltas: list[Delta], changes: list[CarriedChanges], size_bytes: int) -> None:
         """These made the next version."""
         if job := self._job:
-            job.merged += deltas
+            job.chunks.merged(deltas, changes)
             job.version += 1
             job.owed_bytes += _WRITTEN_PER_MERGED_BYTE * size_bytes
 
@@ -60,11 +59,11 @@ class Checkpointer:
             return False
         # After any error, the next checkpoint starts from the beginning.
         job, self._job = self._job or self._begin(copy, copy.model, header), None
-        for stage in job.stages:
+        for chunk in job.chunks:
             self._keep_alive()
-            job.draft.add(chunk := records.chunk(job.model, stage, copy.progress, copy.held))
+            job.draft.add(chunk)
             job.owed_bytes = max(job.owed_bytes - len(chunk), 0)
-            if not (stage.is_last or job.owed_bytes or at_once or header.pressure):
+            if not (job.chunks.finished or job.owed_bytes or at_once or header.pressure):
                 self._job = job
                 job.worked_s += time.monotonic() - started_s
                 return False
@@ -82,5 +81,4 @@ class Checkpointer:
         return due and not (busy and time.monotonic() < self._rested_at_s)
 
     def _begin(self, copy: Copy, model: Model, header: Header) -> _Job:
-        merged: list[Delta] = []
-        return _Job(model, copy.version, Draft(self._journal, header), merged, model.state.stages(merged))
+        return _Job(model, copy.version, Draft(self._journal, header), Chunks(copy))

@@ -15,15 +15,16 @@ from streamnb.bayes.model import Model
 from streamnb.bayes.tuning import fitting
 from streamnb.broker.timer import Timer
 from streamnb.config.section import seconds
-from streamnb.journal import records
 from streamnb.journal.backend import Backend
 from streamnb.journal.commits import QUALITY
+from streamnb.journal.contents import delta_of, raw
 from streamnb.journal.following import Copy
 from streamnb.journal.header import DELTAS, Header
-from streamnb.journal.records import Commit, Update
+from streamnb.journal.records import WAITING_LABELS, CarriedChanges, Commit, Update
 from streamnb.journal.replica import Replica
+from streamnb.journal.summary import summary_of
 from streamnb.reports.live_quality import LiveQuality, Monitor
-from streamnb.store.protocol import Conflict, Entry, sequence
+from streamnb.store.protocol import NO_CHANGE, Change, Conflict, Entry, by_table, sequence
 
 from ..runtime.worker import WAIT_S, Worker
 from .checkpointer import Checkpointer
@@ -40,7 +41,7 @@ class Merger(Worker):
     def __init__(self, backend: Backend, stop: threading.Event, drain: bool = False) -> None:
         super().__init__(backend, stop, drain)
         self._waiting_at_start = sequence(self._journal.open(self._fold_settings).deltas_head)
-        self._replica = Replica(self._journal, self._fold_settings, obeys_pin=False)
+        self._replica = Replica(self._journal, self._fold_settings, obeys_pin=False, carries=True)
         self._holder = secrets.token_hex(8)
         self._lease_s = seconds(self.config.merger.lease)
         self._lease_timer = Timer(min(self._lease_s / 4, 1))
@@ -52,7 +53,7 @@ class Merger(Worker):
         self._report_timer = Timer(1)
         self._checkpointer = Checkpointer(self._journal, self.config.merger.max_log_bytes, self._hold_lease)
         self._settings = self.config.settings
-        self._stored_settings = records.raw(self._settings)
+        self._stored_settings = raw(self._settings)
 
     def step(self) -> None:
         try:
@@ -130,7 +131,18 @@ class Merger(Worker):
         sizes = accumulate((len(entry.payload) for entry in entries), initial=0)
         return [entry for entry, before in zip(entries, sizes, strict=False) if before < _BYTES_PER_UPDATE]
 
-    def _publish(self, copy: Copy, entries: list[Entry]) -> None:
+    def _delete_carried(self, copy: Copy, table: str, keys: list[str]) -> None:
+        """Delete keys of `copy.carried[table]` from the store and from every replica, in one update.
+
+        A key is spared if a commit that is not merged yet has changed it, since that commit would bring it
+        back in the replicas alone.
+        """
+        stored = zip(keys, self._journal.store.get(table, keys), strict=True)
+        expect = {(table, key): value for key, value in stored if value in (None, copy.carried[table][key])}
+        if expect:
+            self._publish(copy, [], Change(expect, put=dict.fromkeys(expect)))
+
+    def _publish(self, copy: Copy, entries: list[Entry], change: Change = NO_CHANGE) -> None:
         # From here until the store has the update, this copy is ahead of it and cannot be trusted.
         self._replica.copy, started_s = None, time.monotonic()
         model = copy.model = copy.model or Model(self._settings)
@@ -141,7 +153,7 @@ class Merger(Worker):
         commits = [wire.decode(entry.payload, Commit) for entry in entries]
         progress, deltas = copy.progress, []
         for entry, commit in zip(entries, commits, strict=True):
-            for delta in map(records.delta_of, commit.deltas):
+            for delta in map(delta_of, commit.deltas):
                 # An import's sample comes after its sums, so those rows are not new to the model.
                 if not commit.imports:
                     self._monitor.observe(model, delta)
@@ -151,16 +163,19 @@ class Merger(Worker):
         pruned = [pruning] if (pruning := model.prune()) else []
         if pruning:
             self.log.warning("past model.max_cells, so the %d rarest features were dropped", pruning.pruned)
+        own = by_table(change.put)
         payload = wire.encode(
-            Update(self._stored_settings, list(map(records.raw, pruned)), model.terms, progress)
+            Update(self._stored_settings, list(map(raw, pruned)), raw(model.terms), progress, own)
         )
-        summary = records.summary_of(model, copy.version + 1, progress)
+        summary = summary_of(model, copy.version + 1, progress)
         merged = entries[-1].position if entries else None
-        head = self._journal.publish(copy.header, copy.head, merged, payload, summary)
+        head = self._journal.publish(copy.header, copy.head, merged, payload, summary, change)
         size_bytes = len(payload) + sum(len(entry.payload) for entry in entries)
         copy.moved(head, merged or copy.merged, size_bytes)
-        copy.reach(progress, commits)
-        self._checkpointer.merged(deltas + pruned, size_bytes)
+        copy.progress = progress
+        carried: list[CarriedChanges] = [*({WAITING_LABELS: one.held} | one.carried for one in commits), own]
+        copy.carry(carried)
+        self._checkpointer.merged(deltas + pruned, carried, size_bytes)
         self._replica.copy = copy
         self.vitals.merged(len(entries), copy.version, time.monotonic() - started_s)
 

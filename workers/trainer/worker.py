@@ -4,7 +4,6 @@ import threading
 import time
 from dataclasses import dataclass
 
-from streamnb.bayes import wire
 from streamnb.broker.batches import Messages, without, without_skipped
 from streamnb.broker.gaps import reached
 from streamnb.broker.protocol import Batch, Offsets, OutOfRangeError, Reassigned
@@ -15,15 +14,16 @@ from streamnb.features.encoder import Encoder
 from streamnb.files.fences import Fences
 from streamnb.files.tags import outdated, tags_of
 from streamnb.journal.backend import Backend
+from streamnb.journal.contents import raw
 from streamnb.journal.header import Header
 from streamnb.journal.positions import Positions
-from streamnb.journal.records import Commit, raw
+from streamnb.journal.records import Commit
 from streamnb.journal.registry import SharedRegistry
 from streamnb.journal.trainer_group import TrainerGroup
 from streamnb.late_labels import join
 from streamnb.late_labels.waiting import LateLabels, Outcome
 from streamnb.messages.decoder import Decoder
-from streamnb.store.protocol import Conflict
+from streamnb.store.protocol import Change, Conflict
 
 from ..runtime.worker import WAIT_S, Worker
 
@@ -154,17 +154,13 @@ class Trainer(Worker):
             )
         refusals += late.refusals
         topic = run.header.topic or ""
-        commit = Commit(deltas + late.deltas, batch.next_offsets, len(refusals), topic, late.turns, late.held)
-        self._journal.commit(
-            run.header,
-            run.next_offsets,
-            batch.next_offsets,
-            run.registry.sizes,
-            wire.encode(commit),
-            self.config.merger.max_log_bytes,
-            also={**late.change.put, **fences.put, **run.copies.cells(batch, bool(refusals))},
-            provided={**late.change.expect, **fences.expect},
+        commit = Commit(deltas + late.deltas, batch.next_offsets, len(refusals), topic, late.turns)
+        change = Change(
+            {**late.change.expect, **fences.expect},
+            put={**late.change.put, **fences.put, **run.copies.cells(batch, bool(refusals))},
         )
+        limit = self.config.merger.max_log_bytes
+        self._journal.commit(run.header, run.next_offsets, commit, run.registry.sizes, limit, change)
         run.next_offsets = dict(batch.next_offsets)
         self._tell_kafka(run)
         self.vitals.learned(labeled.rows, accepted + late.accepted, refusals, time.monotonic() - started_s)
