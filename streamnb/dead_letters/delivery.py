@@ -12,10 +12,9 @@ from ..config.messages import PLAIN_HEADER
 from ..errors import StreamnbError
 from ..files import tags
 from ..journal.backend import Backend
-from ..messages.decoded import Refusal
+from ..messages.decoded import PlacedRefusal
 from ..messages.parsing import list_items
 from .copies import REPLAY
-from .reasons import Discreet
 
 PREFIX = "__streamnb.errors."
 CUT = PREFIX + "cut"
@@ -83,10 +82,11 @@ class DeadLetters:
         self._log = log
         self._log_timer = Timer(10)
         self._window = _Window(self._config.window)
-        self._discreet = Discreet(backend.config.model)
         backend.topic(self._topic)
 
-    def deliver(self, batch: Batch, refusals: Sequence[Refusal], accepted: int, receipt: str = "") -> None:
+    def deliver(
+        self, batch: Batch, refusals: Sequence[PlacedRefusal], accepted: int, receipt: str = ""
+    ) -> None:
         """Return once the broker has every one of them. `accepted` counts the batch's other events.
 
         A trainer gives its `Copies.receipt`. Raises StreamnbError, sending nothing, past `max_share`.
@@ -109,7 +109,7 @@ class DeadLetters:
                 "refused %d in one batch; `streamnb tail dead-letters --from-start` says why", len(refusals)
             )
 
-    def _judge(self, batch: Batch, refusals: Sequence[Refusal], accepted: int) -> None:
+    def _judge(self, batch: Batch, refusals: Sequence[PlacedRefusal], accepted: int) -> None:
         share, window = self._config.max_share, self._window
         if share is None or not (refusals or accepted):
             return
@@ -119,11 +119,11 @@ class DeadLetters:
             raise StreamnbError(
                 f"{window.refused:,} of the last {window.events:,} events on {self._source_topic} were refused, "
                 f"and dead_letters.max_share is {share:g}. The batch is not committed. At partition "
-                f"{example.partition}, offset {example.offset}: {self._discreet.reason(refusals[0].reason)}. "
+                f"{example.partition}, offset {example.offset}: {refusals[0].refusal.redacted}. "
                 "Fix the cause or raise the limit, and start again."
             )
 
-    def _letters(self, batch: Batch, refusals: Sequence[Refusal], receipt: str) -> Iterator[_Letter]:
+    def _letters(self, batch: Batch, refusals: Sequence[PlacedRefusal], receipt: str) -> Iterator[_Letter]:
         for index, group in groupby(refusals, lambda refusal: refusal.message):
             message = batch.message(index)
             own_headers = [
@@ -155,8 +155,8 @@ class DeadLetters:
                         facts,
                     )
 
-    def _facts(self, message: Message, refusal: Refusal, receipt: str) -> dict[str, bytes]:
-        reason = refusal.reason if self._config.payload else self._discreet.reason(refusal.reason)
+    def _facts(self, message: Message, refusal: PlacedRefusal, receipt: str) -> dict[str, bytes]:
+        reason = refusal.reason if self._config.payload else refusal.refusal.redacted
         facts = {
             "topic": self._source_topic,
             "partition": message.partition,

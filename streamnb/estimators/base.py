@@ -17,7 +17,7 @@ from ..bayes.model import Model
 from ..bayes.rows import Rows, Targets
 from ..config.model import Field
 from ..errors import ConfigError, EventError
-from ..messages.values import quoted
+from ..messages.quoting import quoted
 from . import inputs
 from .inputs import Labels, Matrix
 from .learned import Learned

@@ -11,7 +11,7 @@ from ..bayes.delta import Delta
 from ..bayes.rows import ALL_ONES, BINNED_GROUPS, Rows
 from ..config.model import Field
 from ..errors import ConfigError, EventError
-from ..messages.values import quoted
+from ..messages.quoting import quoted
 from . import inputs, products
 from .base import lazy
 from .discrete import TRACE, DiscreteNB

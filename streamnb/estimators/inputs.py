@@ -14,7 +14,8 @@ from ..bayes.arrays import Floats, Ints, Keys
 from ..bayes.rows import Column, Rows
 from ..errors import ConfigError, EventError
 from ..features.encoder import LARGEST_WEIGHT
-from ..messages.values import LARGEST_VALUE, quoted
+from ..messages.quoting import quoted
+from ..messages.values import LARGEST_VALUE
 
 Matrix = Any
 """A two-dimensional array, or a CSR matrix."""

@@ -8,7 +8,8 @@ from ..bayes.arrays import Keys, starts_of
 from ..bayes.rows import ALL_ONES, Column
 from ..config.model import Field
 from ..messages.lists import Encoded, presence, whole
-from ..messages.values import Refused, each, name_of, names, only
+from ..messages.refusals import Code, RefusalError, Refused
+from ..messages.values import each, name_of, names, only
 from .counts import encode_counts
 from .numeric import encode_numbers
 from .tokens import name_keys, text_keys
@@ -22,7 +23,7 @@ def encode(field: Field, key: str, values: list[Any], refused: Refused) -> Encod
 
 def _text_of(value: Any) -> str:
     if not isinstance(value, str):
-        raise ValueError("not a string")
+        raise RefusalError(Code.NOT_A_STRING)
     return value
 
 
@@ -38,7 +39,7 @@ def _text(field: Field, key: str, values: list[Any], refused: Refused) -> Encode
 
 def _category_of(value: Any) -> str:
     if not isinstance(value, str | int) and not (isinstance(value, float) and value.is_integer()):
-        raise ValueError("not a string, an integer or a boolean")
+        raise RefusalError(Code.NOT_A_CATEGORY)
     return name_of(value)
 
 

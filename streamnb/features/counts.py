@@ -11,7 +11,9 @@ from ..bayes.arrays import Ints, starts_of
 from ..bayes.rows import ALL_ONES, Column
 from ..config.model import Field
 from ..messages.lists import Encoded, amounts_of, joined, lengths_of, positions, presence
-from ..messages.values import Refused, each, name_of, quoted, refuse
+from ..messages.quoting import quoted
+from ..messages.refusals import Code, Refusal, RefusalError, Refused, refuse
+from ..messages.values import each, name_of
 from .tokens import index_keys, name_keys
 
 _SEQUENCES = list, tuple, np.ndarray
@@ -35,21 +37,21 @@ def _form(value: Any) -> _Counts:
     if isinstance(value, list):
         return _Counts(value, len(value))
     if not isinstance(value, dict) and not isinstance(value, Mapping):
-        raise ValueError("not a list of numbers, a map of name to number, or {size, indices, values}")
+        raise RefusalError(Code.NOT_COUNTS)
     if not isinstance(indices := value.get("indices"), _SEQUENCES):
         if set(map(type, value)) <= {str}:
             return _Counts(value.values(), names=list(value))
         named = list(map(name_of, value))
         if len(set(named)) < len(named):
-            raise ValueError("which names a feature twice")
+            raise RefusalError(Code.NAME_TWICE)
         return _Counts(value.values(), names=named)
     values, size = value.get("values"), value.get("size")
     if type(indices) is not list:
         indices = indices.tolist() if isinstance(indices, np.ndarray) else list(indices)
     if not isinstance(values, _SEQUENCES) or len(values) != len(indices):
-        raise ValueError("which needs a list of values as long as its indices")
+        raise RefusalError(Code.VALUES_UNLIKE_INDICES)
     if size is not None and not ((type(size) is int or _is_whole(size)) and 0 < size <= _LARGEST_SIZE):
-        raise ValueError("whose size must be a whole number above zero")
+        raise RefusalError(Code.BAD_SIZE)
     return _Counts(values, int(size or 0), indices)
 
 
@@ -65,9 +67,9 @@ def _checked_form(value: Any) -> _Counts:
             or min(indices) < 0
             or max(indices) >= (form.size or _LARGEST_SIZE)
         ):
-            raise ValueError("whose indices must be whole numbers from 0 to size - 1")
+            raise RefusalError(Code.BAD_INDICES)
         if len(set(indices)) < len(indices):
-            raise ValueError("which has an index twice")
+            raise RefusalError(Code.INDEX_TWICE)
     return form
 
 
@@ -110,14 +112,13 @@ def encode_counts(field: Field, key: str, values: list[Any], refused: Refused) -
     by_presence = field.binary or field.family == "bernoulli"
     if by_presence and bool in set(map(type, flat)):
         flat = [int(item) if type(item) is bool else item for item in flat]
-    amounts = amounts_of(flat, rows, f"a count of {key}", refused)
-    refuse(rows[amounts < 0], lambda row: f"{key} has a negative count: {quoted(values[row])}", refused)
+    amounts = amounts_of(flat, rows, key, refused, "a count of ")
+    refuse(
+        rows[amounts < 0], lambda row: Refusal(Code.NEGATIVE_COUNT, key, value=quoted(values[row])), refused
+    )
     kept = amounts > 0
     if field.family == "bernoulli" and not field.binary:
-        remedy = "To count any amount as 1, set binary = true."
-        refuse(
-            rows[kept & (amounts != 1)], lambda row: f"{key} has a count other than 0 or 1. {remedy}", refused
-        )
+        refuse(rows[kept & (amounts != 1)], lambda _: Refusal(Code.COUNT_NOT_BINARY, key), refused)
 
     if len(indices):
         places[np.array([form.indices is not None for form in forms]).repeat(counts)] = indices

@@ -16,7 +16,9 @@ from ..bayes.rows import Rows, TabledRows, Targets
 from ..config.model import Settings
 from ..messages.events import Events, scalar_sources
 from ..messages.lists import Encoded
-from ..messages.values import Refused, accepted, numbers, plain, quoted, refuse
+from ..messages.quoting import quoted
+from ..messages.refusals import Code, Refusal, Refused, accepted, refuse
+from ..messages.values import numbers, plain
 from . import columns
 from .labels import Labels
 from .numeric import encode_scalars
@@ -44,7 +46,7 @@ class Encoder:
         scalars = scalar_sources(self._model)
         self._scalars = {name: self._model.fields[name] for name in scalars}
         self._scalar_sources = list(scalars.values())
-        self._no_fields = f"the event has none of the model's fields: {', '.join(self._sources.values())}"
+        self._no_fields = Refusal(Code.NO_FIELDS, keys=", ".join(self._sources.values()))
         self._sizes = Sizes(self._model)
         self._random = np.random.default_rng(seed)
         self._rows_folded = 0
@@ -120,9 +122,7 @@ class Encoder:
             features = rows.features()
             refuse(
                 np.flatnonzero(features > limit),
-                lambda row: (
-                    f"the event has {features[row]:,} features, and limits.features_per_event is {limit:,}"
-                ),
+                lambda row: Refusal(Code.TOO_MANY_FEATURES, count=features[row], limit=limit),
                 refused,
             )
 
@@ -135,7 +135,7 @@ class Encoder:
         weights[np.array([value is None for value in values], bool)] = 1
         refuse(
             np.flatnonzero(~((weights >= 0) & (weights <= LARGEST_WEIGHT))),
-            lambda row: f"{key} is {quoted(values[row])}, but a weight must be from 0 to {LARGEST_WEIGHT:g}",
+            lambda row: Refusal(Code.BAD_WEIGHT, key, value=quoted(values[row]), limit=LARGEST_WEIGHT),
             refused,
         )
         return weights
@@ -147,7 +147,7 @@ class Encoder:
         if half_life_s is None:
             return None
         times_s = event_times(events.values(key), key, refused) if key else np.full(events.count, np.nan)
-        why = "with a half-life, a correction needs the time of the event that it corrects, under the key model.time"
+        why = Refusal(Code.CORRECTION_WITHOUT_TIME)
         if old is not None:
             refuse(np.flatnonzero((old >= 0) & np.isnan(times_s)), lambda _: why, refused)
         now_s = time.time()

@@ -7,7 +7,9 @@ from ..bayes.rows import Targets
 from ..config.model import Settings
 from ..config.section import suggest
 from ..messages.events import PREVIOUS_LABEL, Events
-from ..messages.values import Refused, accepted, names, quoted, refuse
+from ..messages.quoting import quoted
+from ..messages.refusals import Code, Refusal, Refused, accepted, refuse
+from ..messages.values import names
 from .registry import Registry
 
 
@@ -30,7 +32,7 @@ class Labels:
             index = {label: i for i, label in enumerate(dict.fromkeys(self.names + more))}
             self.names, self.old = list(index), np.array([*map(index.__getitem__, more), -1])[codes]
             unlabeled &= self.old < 0
-        reason = f'the event has no label: "{key}" is missing or null'
+        reason = Refusal(Code.NO_LABEL, key=key)
         refuse(unlabeled.nonzero()[0], lambda _: reason, refused)
         self._refuse(list(map(self._problem, self.names)), self._sides())
 
@@ -43,11 +45,19 @@ class Labels:
         wanted = [self.names[c] for c in np.unique(sides).tolist() if c >= 0]
         if not registry.labels.issuperset(wanted):
             registry.register({}, wanted)
-        limit = f"would be one class too many: limits.classes is {registry.max_classes:,}"
-        if registry.max_classes < self._settings.limits.classes:
-            limit = f"would be class {registry.max_classes + 1:,}, too many for its number fields' sizes"
+        limit = registry.max_classes
+        code = (
+            Code.TOO_MANY_CLASSES_FOR_SIZES
+            if limit < self._settings.limits.classes
+            else Code.TOO_MANY_CLASSES
+        )
         self._refuse(
-            [None if name in registry.labels else f"the label {quoted(name)} {limit}" for name in self.names],
+            [
+                None
+                if name in registry.labels
+                else Refusal(code, value=quoted(name), limit=limit, count=limit + 1)
+                for name in self.names
+            ],
             sides,
         )
 
@@ -70,23 +80,23 @@ class Labels:
     def _sides(self) -> list[Ints]:
         return [self.new] if self.old is None else [self.new, self.old]
 
-    def _problem(self, label: str) -> str | None:
+    def _problem(self, label: str) -> Refusal | None:
         longest, rules = self._settings.limits.label_length, self._settings.labels
         if not label.strip():
-            return "the label is empty"
+            return Refusal(Code.EMPTY_LABEL)
         if len(label) > longest:
-            return f"the label has {len(label):,} characters, and limits.label_length is {longest:,}"
+            return Refusal(Code.LABEL_TOO_LONG, count=len(label), limit=longest)
         if label.encode(errors="replace").decode() != label:
-            return f"the label {quoted(label)} is not valid Unicode"
+            return Refusal(Code.LABEL_NOT_UNICODE, value=quoted(label))
         if self._allowed is not None and not {label, rules.rename.get(label, label)} & self._allowed:
-            return (
-                f"the label {quoted(label)} is not in labels.allowed. {suggest(label, sorted(self._allowed))}"
+            return Refusal(
+                Code.LABEL_NOT_ALLOWED, value=quoted(label), suggestion=suggest(label, sorted(self._allowed))
             )
         return None
 
-    def _refuse(self, problems: list[str | None], sides: list[Ints]) -> None:
+    def _refuse(self, problems: list[Refusal | None], sides: list[Ints]) -> None:
         if any(problems):
             bad = np.array([*map(bool, problems), False])
             for codes in sides:
                 for row in np.flatnonzero(bad[codes]).tolist():
-                    self._refused.setdefault(row, str(problems[codes[row]]))
+                    self._refused.setdefault(row, problems[codes[row]])

@@ -10,7 +10,8 @@ from ..bayes.arrays import Bools, Floats, Ints, Keys, kernel, starts_of
 from ..bayes.rows import ALL_ONES, BINNED_GROUPS, Column
 from ..config.model import Field
 from ..messages.lists import Encoded, amounts_of, joined, lengths_of, positions, whole
-from ..messages.values import LARGEST_VALUE, Refused, each
+from ..messages.refusals import Code, RefusalError, Refused
+from ..messages.values import LARGEST_VALUE, each
 
 _BIN_SHIFT = BINNED_GROUPS.bit_length()
 
@@ -39,9 +40,7 @@ def encode_numbers(field: Field, key: str, values: list[Any], refused: Refused) 
         lists = [items or () for items in each(values, _as_list, key, refused)]
     filled = lengths = lengths_of(lists)
     rows, places = positions(lengths)
-    amounts = amounts_of(
-        joined(lists), rows, f"an item of {key}" if len(rows) > len(values) else key, refused
-    )
+    amounts = amounts_of(joined(lists), rows, key, refused, "an item of " if len(rows) > len(values) else "")
     if not (kept := ~np.isnan(amounts)).all():
         filled, places, amounts = np.bincount(rows[kept], minlength=len(values)), places[kept], amounts[kept]
     return Encoded(_column(field, filled > 0, starts_of(filled), places.view(np.uint64), amounts), lengths)
@@ -64,7 +63,7 @@ def bin_name(key: int) -> str:
 
 def _as_list(value: Any) -> list[Any]:
     if isinstance(value, list) and not value:
-        raise ValueError("an empty list")
+        raise RefusalError(Code.EMPTY_LIST)
     return value if isinstance(value, list) else [value]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from ..bayes.arrays import Bools
 from ..config.model import ModelConfig
 from ..messages.lists import Encoded
-from ..messages.values import Refused, accepted
+from ..messages.refusals import Code, Refusal, Refused, accepted
 from .registry import Registry
 
 # A number list's statistics are dense: classes times its size.
@@ -52,18 +52,22 @@ class Sizes:
                 continue
             field, size = self._fields[name], sizes.get(name)
             if size:
-                wrong, rule = (one.lengths != size) & (one.lengths > 0), f"the field's size is {size:,}"
+                wrong, rule, longest = (one.lengths != size) & (one.lengths > 0), "the field's size", size
             else:
                 longest = LONGEST_NUMBER_LIST if field.type == "number" else 2**53
                 if field.family == "gaussian":
                     longest = min(longest, MOST_MOMENTS // max(classes, 1))
-                wrong, rule = one.lengths > longest, f"the most is {longest:,}"
+                wrong, rule = one.lengths > longest, "the most"
             source = self._sources[name]
             for row in wrong.nonzero()[0].tolist():
-                refused.setdefault(row, f"{source} has {one.lengths[row]:,} numbers, but {rule}")
+                refused.setdefault(
+                    row, Refusal(Code.WRONG_LENGTH, source, count=one.lengths[row], rule=rule, limit=longest)
+                )
             if size and one.reaches is not None:
                 for row in np.flatnonzero(one.reaches > size).tolist():
-                    refused.setdefault(row, f"{source} has the index {one.reaches[row] - 1:,}, but {rule}")
+                    refused.setdefault(
+                        row, Refusal(Code.INDEX_PAST_SIZE, source, index=one.reaches[row] - 1, limit=size)
+                    )
         return sizes
 
     def most_classes(self, sizes: Mapping[str, int]) -> int:

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..bayes.arrays import Floats
-from ..messages.values import Refused, each, number_of, numbers, only, quoted, refuse
+from ..messages.quoting import quoted
+from ..messages.refusals import Code, Refusal, RefusalError, Refused, refuse
+from ..messages.values import each, number_of, numbers, only
 
 # As seconds this is the year 5138, and as milliseconds 1973.
 _MILLISECONDS_FROM = 1e11
@@ -25,7 +27,7 @@ def _time_of(value: Any) -> float:
             return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
         return number_of(value)
     except ValueError:
-        raise ValueError("not an ISO 8601 time or epoch seconds or milliseconds") from None
+        raise RefusalError(Code.NOT_A_TIME) from None
 
 
 def event_times(values: list[Any], key: str, refused: Refused) -> Floats:
@@ -36,7 +38,7 @@ def event_times(values: list[Any], key: str, refused: Refused) -> Floats:
     times = np.where(np.abs(times) >= _MILLISECONDS_FROM, times / 1000, times)
     refuse(
         np.flatnonzero(np.abs(times) >= _MILLISECONDS_FROM),
-        lambda row: f"{key} is {quoted(values[row])}, too large for epoch seconds or milliseconds",
+        lambda row: Refusal(Code.TIME_TOO_LARGE, key, value=quoted(values[row])),
         refused,
     )
     return times
@@ -47,9 +49,6 @@ def refuse_future(times_s: Floats, now_s: float, half_life_s: float, refused: Re
     slack_s = min(max(half_life_s, 5), 86_400)
     refuse(
         np.flatnonzero(times_s > now_s + slack_s),
-        lambda row: (
-            f"the event's time is {times_s[row] - now_s:,.0f} s in the future, which would erase the "
-            f"model. Up to {slack_s:,.0f} s is allowed; check the sender's clock."
-        ),
+        lambda row: Refusal(Code.FUTURE_TIME, ahead_s=times_s[row] - now_s, limit_s=slack_s),
         refused,
     )

@@ -10,7 +10,7 @@ from ..features.registry import Registry
 from ..journal.commits import Journal
 from ..late_labels import join
 from ..messages.events import Events
-from ..messages.values import Refused
+from ..messages.refusals import Refused
 from .read.chunk import Event
 
 # The most characters that normalising makes of one.

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 
 from ..config.model import Settings
 from ..messages.events import Events
-from ..messages.values import name_of, quoted
+from ..messages.quoting import quoted
+from ..messages.values import name_of
 from .phrases import counted, listed
 
 _MOST_WARNINGS = 10

@@ -21,7 +21,7 @@ from ..errors import ConfigError, GapError
 from ..ingest import publish
 from ..journal.backend import Backend
 from ..journal.header import Header
-from ..messages.values import Refused
+from ..messages.refusals import Refused
 from . import ledger, versions
 from .arrivals import Arrivals
 from .ledger import Record, Turn

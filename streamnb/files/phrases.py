@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable
 
-from ..messages.values import quoted
+from ..messages.quoting import quoted
 
 
 def argument(text: str) -> str:

@@ -10,7 +10,8 @@ import msgspec
 from ..broker.gaps import bridged, reached
 from ..broker.protocol import Batch, Headers, Offsets, OutOfRangeError, Producer, Reassigned
 from ..journal.backend import Backend
-from ..messages.values import Refused, writable
+from ..messages.refusals import Code, Refusal, Refused
+from ..messages.values import writable
 from ..store.protocol import sequence
 
 Encode = Callable[[Any], bytes]
@@ -48,16 +49,16 @@ def send(
             try:
                 value = encode(events[span.start : span.stop] if per_message > 1 else events[span.start])
             except UNWRITABLE as error:
-                unfit.append((span, f"the event cannot be encoded: {error}"))
+                unfit.append((span, Refusal(Code.UNWRITABLE_EVENT, how="encoded", error=str(error))))
                 continue
             if len(span) > 1 and len(value) > LIST_BYTES:
-                unfit.append((span, ""))
+                unfit.append((span, Refusal(Code.EVENT_TOO_LARGE, size=len(value), topic=topic)))
             else:
                 ready.append(span)
                 values.append(value)
         own = list(map(headers, ready)) if callable(headers) else [headers] * len(values)
         for index in producer.send(topic, values, None, own if headers else None, partition):
-            unfit.append((ready[index], f"the event has {len(values[index]):,} bytes, too many for {topic}"))
+            unfit.append((ready[index], Refusal(Code.EVENT_TOO_LARGE, size=len(values[index]), topic=topic)))
         refused |= {span.start: reason for span, reason in unfit if len(span) == 1}
         spans = [
             half

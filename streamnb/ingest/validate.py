@@ -16,7 +16,7 @@ from ..journal.commits import CLASSES, Journal
 from ..journal.header import Header
 from ..late_labels import join
 from ..messages.python_events import Event, Given
-from ..messages.values import Refused
+from ..messages.refusals import Code, Refusal, Refused
 from .publish import ENCODERS, UNWRITABLE
 
 
@@ -72,11 +72,11 @@ def _packed(events: Sequence[Event], most_bytes: int, refused: Refused) -> list[
         try:
             packed.append(Raw(value := encode(event if type(event) is dict else dict(event))))
         except UNWRITABLE as error:
-            refused[row] = f"the event cannot be written as msgpack: {error}"
+            refused[row] = Refusal(Code.UNWRITABLE_EVENT, how="written as msgpack", error=str(error))
         else:
             if len(value) > most_bytes:
-                refused[row] = (
-                    f"the event has {len(value):,} bytes, and limits.message_bytes is {most_bytes:,}"
+                refused[row] = Refusal(
+                    Code.MESSAGE_TOO_LARGE, what="event", size=len(value), limit=most_bytes
                 )
     return packed
 

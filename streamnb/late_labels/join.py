@@ -18,7 +18,9 @@ from ..features.registry import Registry
 from ..journal.commits import Journal
 from ..journal.header import Header
 from ..messages.events import PREVIOUS_LABEL, Events
-from ..messages.values import Refused, name_of, plain, quoted
+from ..messages.quoting import quoted
+from ..messages.refusals import Code, Refusal, Refused
+from ..messages.values import name_of, plain
 from ..store.protocol import Change
 from .ledger import Account, Copy, Given, Ledger, Remembered
 
@@ -98,11 +100,8 @@ def late_rows(model: ModelConfig, events: Events) -> dict[int, Late]:
     }
 
 
-def unknown_id(config: Config, late: Late) -> str:
-    return (
-        f"the event has none of the model's fields, and no event with the id {quoted(late.id)} was scored "
-        f"within feedback.window ({config.feedback.window})"
-    )
+def unknown_id(config: Config, late: Late) -> Refusal:
+    return Refusal(Code.UNKNOWN_ID, id=quoted(late.id), window=config.feedback.window)
 
 
 def refusals(

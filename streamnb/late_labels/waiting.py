@@ -16,9 +16,9 @@ from ..journal.commits import Journal
 from ..journal.contents import raw
 from ..journal.header import Header, numbered
 from ..journal.records import WAITING_LABELS
-from ..messages.decoded import Decoded, Refusal
+from ..messages.decoded import Decoded, PlacedRefusal
 from ..messages.parsing import is_json, list_items, parse
-from ..messages.values import Refused
+from ..messages.refusals import Refused
 from ..store.protocol import META, Change
 from . import join
 from .join import Late, Resolver
@@ -50,7 +50,7 @@ class Outcome:
     held: dict[str, bytes | None] = field(default_factory=dict)
     accepted: int = 0
     messages: list[Message] = field(default_factory=list)
-    refusals: list[Refusal] = field(default_factory=list)
+    refusals: list[PlacedRefusal] = field(default_factory=list)
     """Of `messages`, some of which came in earlier batches."""
 
 
@@ -112,7 +112,7 @@ class LateLabels:
                 outcome.messages.append(held.message)
             index, at = lates[i].rank[3] if held.listed else None, len(outcome.messages) - 1
             rewritten = held.message.value if held.rewritten else None
-            outcome.refusals.append(Refusal(at, index, "validate", reasons[i], rewritten))
+            outcome.refusals.append(PlacedRefusal(at, index, "validate", reasons[i], rewritten))
         for place, left in waiting.items():
             if len(left) != len(source(place).lates):
                 outcome.held["{}:{}".format(*place)] = self._keep(place, source(place), left)

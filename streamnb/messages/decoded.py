@@ -6,19 +6,25 @@ import numpy as np
 
 from ..bayes.arrays import Bools, Ints, runs
 from .events import Events
-from .values import Refused
+from .refusals import Refusal, Refused
 
 
 @dataclass(frozen=True)
-class Refusal:
+class PlacedRefusal:
+    """A refusal, with the message and the stage at which it happened."""
+
     message: int
     """Its index in the batch."""
     index: int | None
     """The event's place in the message, if that is a list."""
     stage: str
-    reason: str
+    refusal: Refusal
     rewritten: bytes | None = None
     """For an event of a list in another format: the whole list as msgpack, to cut the event from."""
+
+    @property
+    def reason(self) -> str:
+        return str(self.refusal)
 
 
 @dataclass(frozen=True)
@@ -31,25 +37,25 @@ class Decoded:
     is_json: Bools
     """For each message."""
     empty_lists: list[int]
-    unreadable: list[Refusal]
+    unreadable: list[PlacedRefusal]
     rewritten: dict[int, bytes] = field(default_factory=dict)
     """The messages that came in another format, as msgpack."""
 
-    def refusals(self, refused: Refused) -> list[Refusal]:
+    def refusals(self, refused: Refused) -> list[PlacedRefusal]:
         """The messages that could not be read and the events that could not be used, in order."""
         refusals = self.unreadable + self.refusals_of(refused, "validate")
         return sorted(refusals, key=lambda refusal: (refusal.message, refusal.index or 0))
 
-    def refusals_of(self, refused: Refused, stage: str) -> list[Refusal]:
+    def refusals_of(self, refused: Refused, stage: str) -> list[PlacedRefusal]:
         return [
-            Refusal(
+            PlacedRefusal(
                 int(self.messages[row]),
                 None if self.places[row] < 0 else int(self.places[row]),
                 stage,
-                reason,
+                refusal,
                 None if self.places[row] < 0 else self.rewritten.get(int(self.messages[row])),
             )
-            for row, reason in sorted(refused.items())
+            for row, refusal in sorted(refused.items())
         ]
 
 
@@ -61,7 +67,7 @@ class Outline:
     listed: dict[int, int] = field(default_factory=dict)
     """For each message that is not one event, the number of events that it gave."""
     empty_lists: list[int] = field(default_factory=list)
-    unreadable: list[Refusal] = field(default_factory=list)
+    unreadable: list[PlacedRefusal] = field(default_factory=list)
 
     def decoded(self, events: Events) -> Decoded:
         return Decoded(events, *self._positions(), self.is_json, self.empty_lists, self.unreadable)

@@ -13,13 +13,13 @@ import msgspec
 import numpy as np
 
 from ..config.service import Config
-from ..errors import EventError
-from .decoded import Decoded, Outline, Refusal
+from .decoded import Decoded, Outline, PlacedRefusal
 from .events import keys_read, numeric_keys
 from .foreign import Foreign
 from .gathered import Columns, Gathered, transposed
 from .parsing import is_json, parse
-from .values import quoted
+from .quoting import quoted
+from .refusals import Code, Refusal, RefusalError
 
 _UNREADABLE = msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError
 # The objects of so many bytes of messages stay in the cache, and the next ones reuse their memory.
@@ -77,13 +77,13 @@ class Decoder:
                 if value and len(value) <= self._limits.message_bytes:  # noqa: SIM102
                     if packed := foreign.rewritten(value, headers[message]):
                         plain[message] = rewritten[message] = packed
-            except EventError as error:
-                plain[message], reasons[message] = None, str(error)
+            except RefusalError as error:
+                plain[message], reasons[message] = None, error.refusal
         decoded = self._decode_plain(plain)
         # Whoever sends another format may have no msgpack, but can read a prediction in JSON.
         decoded.is_json[list(rewritten)] = True
         unreadable = [
-            replace(refusal, reason=reasons.get(refusal.message, refusal.reason))
+            replace(refusal, refusal=reasons.get(refusal.message, refusal.refusal))
             if refusal.index is None
             else replace(refusal, rewritten=rewritten.get(refusal.message))
             for refusal in decoded.unreadable
@@ -131,9 +131,8 @@ class Decoder:
                 records.append(item)
             # No event with a field is this short, and refusing millions one by one would exhaust memory.
             elif len(item) > 1000 and len(item) > len(value or b"") // 4:
-                reason = "the message is a long list of empty events, not a map or a list of maps with fields"
                 outline.unreadable[:] = [one for one in outline.unreadable if one.message != message]
-                outline.unreadable.append(Refusal(message, None, "decode", reason))
+                outline.unreadable.append(PlacedRefusal(message, None, "decode", Refusal(Code.EMPTY_EVENTS)))
                 outline.listed[message] = 0
             else:
                 records += item
@@ -161,30 +160,28 @@ class Decoder:
                 items.append(self._slowly(values[culprit], first + culprit, outline.unreadable))
         return items
 
-    def _slowly(self, value: bytes | None, message: int, unreadable: list[Refusal]) -> Any:
+    def _slowly(self, value: bytes | None, message: int, unreadable: list[PlacedRefusal]) -> Any:
         limits, record = self._limits, self._untyped.record
         try:
             if value and len(value) > limits.message_bytes:
-                raise ValueError(
-                    f"the message has {len(value):,} bytes, and limits.message_bytes is {limits.message_bytes:,}"
+                raise RefusalError(
+                    Code.MESSAGE_TOO_LARGE, what="message", size=len(value), limit=limits.message_bytes
                 )
             parsed = parse(value)
             if isinstance(parsed, dict):
                 return record(*map(parsed.get, self._keys))
             if not isinstance(parsed, list):
-                raise ValueError(f"the message is {quoted(parsed)}, not a map or a list of maps")
+                raise RefusalError(Code.MESSAGE_NOT_A_MAP, value=quoted(parsed))
             if len(parsed) > limits.events_per_list:
-                raise ValueError(
-                    f"the list has {len(parsed):,} events, and limits.events_per_list is {limits.events_per_list:,}"
-                )
+                raise RefusalError(Code.LIST_TOO_LONG, count=len(parsed), limit=limits.events_per_list)
             if parsed and not any(isinstance(item, dict) for item in parsed):
-                raise ValueError(f"the message is {quoted(parsed)}, not a map or a list of maps")
-        except ValueError as error:
-            unreadable.append(Refusal(message, None, "decode", str(error)))
+                raise RefusalError(Code.MESSAGE_NOT_A_MAP, value=quoted(parsed))
+        except RefusalError as error:
+            unreadable.append(PlacedRefusal(message, None, "decode", error.refusal))
             return ()
         for index, item in enumerate(parsed):
             if not isinstance(item, dict):
                 unreadable.append(
-                    Refusal(message, index, "decode", f"the event is {quoted(item)}, not a map")
+                    PlacedRefusal(message, index, "decode", Refusal(Code.EVENT_NOT_A_MAP, value=quoted(item)))
                 )
         return [record(*map(item.get, self._keys)) for item in parsed if isinstance(item, dict)]

@@ -11,7 +11,9 @@ import msgspec
 
 from ..config.messages import PLAIN_HEADER, MessagesConfig
 from ..errors import ConfigError, EventError, StreamnbError, UnavailableError
-from .values import Read, described, quoted, writable
+from .quoting import described, quoted
+from .refusals import Code, RefusalError
+from .values import Read, writable
 
 
 def is_framed(value: bytes) -> bool:
@@ -28,7 +30,7 @@ class Foreign:
         self._encode = msgspec.msgpack.Encoder(enc_hook=writable, decimal_format="number").encode
 
     def rewritten(self, value: bytes, headers: Iterable[tuple[str, object]] | None) -> bytes | None:
-        """None for a message that is to be read as it stands. Raises EventError to refuse it."""
+        """None for a message that is to be read as it stands. Raises RefusalError to refuse it."""
         if self._framed and is_framed(value):
             content = self._framed(value)
         elif self._custom and not any(name == PLAIN_HEADER[0] for name, _ in headers or ()):
@@ -38,12 +40,10 @@ class Foreign:
         try:
             packed = self._encode(content)
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
-            raise EventError(
-                f"the message was decoded to something that no event can hold: {error}"
-            ) from None
+            raise RefusalError(Code.DECODED_NO_EVENT, error=str(error)) from None
         # A lone small integer would be taken for the beginning of JSON.
         if len(packed) == 1 and not isinstance(content, dict | list):
-            raise EventError(f"the message was decoded to {quoted(content)}, not a map or a list of maps")
+            raise RefusalError(Code.DECODED_NOT_A_MAP, value=quoted(content))
         return packed
 
 
@@ -78,6 +78,8 @@ def _guarded(function: Callable[[bytes], Any], name: str) -> Read:
     def read(value: bytes) -> Any:
         try:
             return function(value)
+        except EventError as error:
+            raise RefusalError(Code.DECODER_REFUSED, reason=str(error)) from None
         except StreamnbError:
             raise
         except (ConnectionError, TimeoutError) as error:
@@ -86,6 +88,7 @@ def _guarded(function: Callable[[bytes], Any], name: str) -> Read:
             # No message is to blame for these.
             raise StreamnbError(f"the decoder {name} is broken: {described(error)}") from None
         except Exception as error:
-            raise EventError(f"the decoder refused the message: {described(error)}") from None
+            reason = f"the decoder refused the message: {described(error)}"
+            raise RefusalError(Code.DECODER_REFUSED, reason=reason) from None
 
     return read

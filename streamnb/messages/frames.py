@@ -9,7 +9,8 @@ import numpy as np
 from ..bayes.arrays import Floats
 from ..errors import EventError
 from .events import Events
-from .values import floats, quoted
+from .quoting import quoted
+from .values import floats
 
 
 class Frame(Protocol):

@@ -9,7 +9,9 @@ from msgspec import Struct
 
 from ..bayes.arrays import Bools, Floats, Ints, Keys, starts_of
 from ..bayes.rows import Column
-from .values import LARGEST_VALUE, Refused, numbers, quoted
+from .quoting import quoted
+from .refusals import Code, Refusal, Refused
+from .values import LARGEST_VALUE, numbers
 
 
 class Encoded(Struct, frozen=True):
@@ -59,11 +61,13 @@ def positions(lengths: Ints) -> tuple[Ints, Ints]:
     return rows, np.arange(len(rows)) - starts_of(lengths)[rows]
 
 
-def amounts_of(flat: list[Any], rows: Ints, key: str, refused: Refused) -> Floats:
+def amounts_of(flat: list[Any], rows: Ints, key: str, refused: Refused, part: str) -> Floats:
     """`rows` says whose each number is. NaN where there is none."""
-    amounts = numbers(flat, key, refused, rows)
+    amounts = numbers(flat, key, refused, rows, part)
     for at in (np.abs(amounts) > LARGEST_VALUE).nonzero()[0].tolist():
         if (row := int(rows[at])) not in refused:
-            refused[row] = f"{key} is {quoted(flat[at])}, but a number must be within ±{LARGEST_VALUE:g}"
+            refused[row] = Refusal(
+                Code.NUMBER_TOO_LARGE, key, value=quoted(flat[at]), part=part, limit=LARGEST_VALUE
+            )
         amounts[at] = np.nan
     return amounts

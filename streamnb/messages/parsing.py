@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from .foreign import is_framed
-from .values import quoted
+from .quoting import quoted
+from .refusals import Code, RefusalError
 
 # In msgpack each of these bytes is a whole message holding one integer, so there is no doubt.
 _JSON_OPENINGS = frozenset(b"{[ \t\r\n\xef")
@@ -17,24 +18,20 @@ def is_json(value: bytes | None) -> bool:
 
 
 def parse(value: bytes | None) -> Any:
-    """A message as plain Python values. Raises ValueError with the reason."""
+    """A message as plain Python values. Raises RefusalError."""
     if not value:
-        raise ValueError(
-            "the message has no value (a tombstone)" if value is None else "the message is empty"
-        )
+        raise RefusalError(Code.TOMBSTONE if value is None else Code.EMPTY_MESSAGE)
     try:
         # Python's own reader takes the NaN that Python's own writer emits, and a byte-order mark.
         return json.loads(value.decode("utf-8-sig")) if is_json(value) else msgspec.msgpack.decode(value)
     except RecursionError:
-        raise ValueError("the message is nested too deeply") from None
+        raise RefusalError(Code.TOO_DEEP) from None
     except (ValueError, OverflowError, msgspec.DecodeError) as error:
         if is_json(value):
-            raise ValueError(f"the message is not valid JSON: {error}") from None
+            raise RefusalError(Code.BAD_JSON, error=str(error)) from None
         if is_framed(value):
-            raise ValueError(
-                "the message looks like Avro or Protobuf framed for a Schema Registry. Set messages.registry."
-            ) from None
-        raise ValueError(f"the message is neither msgpack nor JSON. It begins {quoted(value[:40])}") from None
+            raise RefusalError(Code.FRAMED) from None
+        raise RefusalError(Code.UNKNOWN_FORMAT, value=quoted(value[:40])) from None
 
 
 def list_items(value: bytes) -> list[bytes]:

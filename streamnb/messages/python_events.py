@@ -11,7 +11,9 @@ import numpy as np
 from ..errors import EventError
 from . import frames
 from .events import Events
-from .values import Refused, name_of, quoted
+from .quoting import quoted
+from .refusals import Code, Refusal, Refused
+from .values import name_of
 
 Event = Mapping[str, Any]
 Many = Iterable[Event] | frames.Frame
@@ -50,7 +52,7 @@ class Given:
                 yield Batch(columns.events(), first, columns)
         else:
             if isinstance(self._events, str | bytes) or not isinstance(self._events, Iterable):
-                raise EventError(_not_an_event(self._events))
+                raise EventError(str(_not_an_event(self._events)))
             rest = iter(self._events)
             for first in count(0, BATCH_EVENTS):
                 items = list(islice(rest, BATCH_EVENTS))
@@ -96,5 +98,5 @@ def _of_dicts(series: Any) -> bool:
     return series.index.inferred_type == "integer" and all(isinstance(item, Mapping) for item in series)
 
 
-def _not_an_event(value: object) -> str:
-    return f'an event is a dict such as {{"text": "hello"}}, not {quoted(value)}'
+def _not_an_event(value: object) -> Refusal:
+    return Refusal(Code.NOT_A_DICT, value=quoted(value))

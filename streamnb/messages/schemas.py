@@ -14,7 +14,9 @@ from confluent_kafka.schema_registry.error import SchemaRegistryError
 from ..config.messages import MessagesConfig
 from ..errors import ConfigError, DeniedError, EventError, StreamnbError, UnavailableError
 from .protobuf import ProtobufReader
-from .values import Read, described
+from .quoting import described
+from .refusals import Code, RefusalError
+from .values import Read
 
 # The registry's own codes for a subject, version or schema that it lacks. A bare 404 is some other server's.
 _NOT_FOUND = (40401, 40402, 40403)
@@ -77,7 +79,7 @@ class SchemaReader:
         self._missing_until_s = 0.0
 
     def read(self, value: bytes) -> Any:
-        """Raises EventError for a message that is at fault, and UnavailableError or DeniedError otherwise."""
+        """Raises RefusalError for a message that is at fault, and UnavailableError or DeniedError otherwise."""
         schema_id = int.from_bytes(value[1:5])
         if self._missing and time.monotonic() > self._missing_until_s:
             self._missing.clear()
@@ -93,8 +95,9 @@ class SchemaReader:
         except StreamnbError:
             raise
         except Exception as error:
-            raise EventError(f"the schema {schema_id} does not fit the message: {described(error)}") from None
-        raise EventError(f"the schema {schema_id} {self._missing[schema_id]}")
+            fault = f"does not fit the message: {described(error)}"
+            raise RefusalError(Code.BAD_SCHEMA, id=schema_id, fault=fault) from None
+        raise RefusalError(Code.BAD_SCHEMA, id=schema_id, fault=self._missing[schema_id])
 
     def _reader(self, schema_id: int) -> Read:
         # The format matters only to Protobuf, whose schemas otherwise come as source text.

@@ -4,7 +4,6 @@ Each converter gives the rows that it cannot use a harmless value, and says why 
 """
 
 import math
-import reprlib
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from ..bayes.arrays import Bools, Floats, Ints
+from ..bayes.arrays import Floats, Ints
+from .quoting import quoted
+from .refusals import Code, Refusal, RefusalError, Refused
 
-Refused = dict[int, str]
-"""Row to the first reason found for refusing it."""
 Read = Callable[[bytes], Any]
 """A message to a map or a list of maps. Raises EventError with the reason to refuse it."""
 
@@ -28,29 +27,6 @@ LARGEST_VALUE = 1e100
 _NONE = type(None)
 _SCALARS, _PLAIN = {float, int, _NONE}, {str, int, dict, list, _NONE}
 _HUGE = 10**400
-
-
-class _Brief(reprlib.Repr):
-    def repr_int(self, x: int, level: int) -> str:
-        """Python refuses to write out an integer of thousands of digits."""
-        return "a huge integer" if abs(x) > 10**40 else repr(x)
-
-
-_BRIEF = _Brief()
-_BRIEF.maxlevel, _BRIEF.maxstring = 2, 60
-
-
-def quoted(value: object) -> str:
-    """A value as it appears in a reason: short, on one line and printable."""
-    if type(value) is not str:
-        return _BRIEF.repr(value)
-    short = value if len(value) <= 60 else value[:57] + "..."
-    return '"' + "".join(char if char.isprintable() else ascii(char)[1:-1] for char in short) + '"'
-
-
-def described(error: Exception) -> str:
-    """Another library's error as it appears in a reason."""
-    return f"{type(error).__name__}: {error}"[:300]
 
 
 def plain(value: Any) -> Any:
@@ -74,9 +50,14 @@ def writable(value: Any) -> Any:
 
 
 def each(
-    values: list[Any], convert: Callable[[Any], Any], key: str, refused: Refused, rows: Ints | None = None
+    values: list[Any],
+    convert: Callable[[Any], Any],
+    key: str,
+    refused: Refused,
+    rows: Ints | None = None,
+    part: str = "",
 ) -> list[Any]:
-    """The slow way, for a batch with an odd value in it. `convert` raises ValueError with what is wrong.
+    """The slow way, for a batch with an odd value in it. `convert` raises RefusalError.
 
     With `rows`, which says whose each value is, the rest of a refused row's values are passed over.
     """
@@ -85,25 +66,13 @@ def each(
         if (rows is None or row not in refused) and (value := plain(values[at])) is not None:
             try:
                 converted[at] = convert(value)
-            except ValueError as problem:
-                refused.setdefault(row, f"{key} is {quoted(value)}, {problem}")
+            except RefusalError as error:
+                refused.setdefault(row, Refusal(error.refusal.code, key, value=quoted(value), part=part))
     return converted
 
 
 def only(values: list[Any], *types: type) -> bool:
     return set(map(type, values)) <= {*types, _NONE}
-
-
-def accepted(count: int, refused: Refused) -> Bools:
-    mask = np.ones(count, bool)
-    mask[list(refused)] = False
-    return mask
-
-
-def refuse(rows: Ints, reason: Callable[[int], str], refused: Refused) -> None:
-    for row in rows.tolist():
-        if row not in refused:
-            refused[row] = reason(row)
 
 
 def name_of(value: Any) -> str:
@@ -113,10 +82,10 @@ def name_of(value: Any) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, int) and abs(value) > _HUGE:
-        raise ValueError("too long for a name")
+        raise RefusalError(Code.NAME_TOO_LONG)
     if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return str(int(value) if value == int(value) else value)
-    raise ValueError("not a string, a finite number or a boolean")
+    raise RefusalError(Code.NOT_A_NAME)
 
 
 def names(
@@ -148,7 +117,7 @@ def _coded(values: list[Any]) -> tuple[list[Any], Ints]:
 
 def number_of(value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float):
-        raise ValueError("not a number")
+        raise RefusalError(Code.NOT_A_NUMBER)
     return float(value) if abs(value) < 1e308 else math.inf
 
 
@@ -175,7 +144,9 @@ def floats(values: Sequence[Any]) -> Floats:
     return np.full(len(values), np.inf) if quick is None else quick
 
 
-def numbers(values: list[Any], key: str, refused: Refused, rows: Ints | None = None) -> Floats:
+def numbers(
+    values: list[Any], key: str, refused: Refused, rows: Ints | None = None, part: str = ""
+) -> Floats:
     """NaN where a value is missing. Infinities and huge values are left for the caller to refuse."""
     quick = scalars(values)
-    return np.array(each(values, number_of, key, refused, rows), np.float64) if quick is None else quick
+    return np.array(each(values, number_of, key, refused, rows, part), np.float64) if quick is None else quick

@@ -21,7 +21,7 @@ from ..errors import NoModelError
 from ..features.encoder import Encoder, Labeled
 from ..features.registry import Registry
 from ..messages.events import Events
-from ..messages.values import Refused
+from ..messages.refusals import Refused
 from .quality import Outcomes, Report, Tally, outcomes
 
 HELD_OUT_EVERY = 5

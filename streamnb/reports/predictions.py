@@ -12,7 +12,7 @@ from ..bayes.rows import Rows
 from ..config.service import ScorerConfig
 from ..features.encoder import Encoder
 from ..messages.events import Events
-from ..messages.values import Refused, accepted
+from ..messages.refusals import Refused, accepted
 from .explanation import Explanation, explain
 
 

@@ -26,6 +26,7 @@ def test_without_a_payload_nothing_of_the_event_gets_out(embedded):
         b'{"label": "a", "amount": "private, not a string"}': "amount: not a number",
         b'{"label": "a", "text": ["private"]}': "text: not a string",
         b'{"label": "a", "clicks": {"private": -1}}': "clicks: has a negative count",
+        b'{"label": "a", "clicks": {"limits.classes": -1}}': "clicks: has a negative count",
         b'{"label": "a", "clicks": {"indices": [4111111111], "values": [1]}}': (
             "clicks: has an index past the field's size"
         ),

@@ -1,6 +1,7 @@
 import json
 import math
 from decimal import Decimal
+from string import Formatter
 
 import msgpack
 import numpy as np
@@ -10,8 +11,11 @@ import pytest
 from streamnb import Classifier, EventError
 from streamnb.config.section import build
 from streamnb.config.service import Config
+from streamnb.features.encoder import Encoder
 from streamnb.messages.decoder import Decoder
+from streamnb.messages.events import Events
 from streamnb.messages.parsing import list_items
+from streamnb.messages.refusals import Code, Refusal
 from tests.states import sums
 
 FIELDS = {
@@ -171,3 +175,24 @@ def test_an_explanation_can_be_encoded_whatever_a_category_holds():
         [{"label": 1, "kind": "a\ud800"}, {"label": 2, "kind": "b"}]
     )
     assert model.explain({"kind": "a\ud800"}).contributions[0].feature == "a?"
+
+
+@pytest.mark.parametrize("code", Code)
+def test_no_detail_reaches_or_steers_the_redacted_form(code):
+    names = [name for _, name, _, _ in Formatter().parse(code.template) if name and name != "field"]
+    refusal = Refusal(code, "amount", **dict.fromkeys(names, 4111))
+    assert ("4111" in str(refusal).replace(",", "")) == bool(names)
+    assert refusal.redacted == Refusal(code, "amount").redacted
+    assert not [name for name in names if "{" + name in refusal.redacted]
+
+
+@pytest.mark.parametrize("written", ["limits.classes", "the schema 1", "x, not a map", "{field}"])
+def test_a_sender_cannot_choose_the_redacted_form_or_the_metric(written):
+    encoder = Encoder(build(Config, {"model": {"fields": FIELDS}}).settings)
+    events = Events.of([{"counts": {written: -1}}, {"n": written}])
+    refused = encoder.rows(events, {})[1]
+    assert [(refused[row].redacted, refused[row].code.metric_reason) for row in (0, 1)] == [
+        ("counts: has a negative count", "bad_value"),
+        ("n: not a number", "bad_value"),
+    ]
+    assert all(written in str(refusal) for refusal in refused.values())

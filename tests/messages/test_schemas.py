@@ -29,7 +29,6 @@ from tests.deployment import WORDS
 from tests.messages.registry import Registry
 from tests.waiting import wait_for
 from workers.merger.worker import Merger
-from workers.runtime.metrics import reason_kind
 from workers.scorer.worker import Scorer
 from workers.trainer.worker import Trainer
 
@@ -164,7 +163,7 @@ def test_a_message_at_fault_is_refused_alone_and_an_unknown_id_is_asked_for_once
     bad = [good[:-3], good[:5], order[:-1], order[:5] + b"\2\x7e", b"\0" + hidden.to_bytes(4) + good[5:]]
     decoded = decode([*bad, good], registry=registry.url)
     assert decoded.events.values("text") == ["some words"]
-    assert [(r.message, reason_kind(r)) for r in decoded.unreadable] == [
+    assert [(r.message, r.refusal.code.metric_reason) for r in decoded.unreadable] == [
         (i, "schema") for i in range(len(bad))
     ]
 

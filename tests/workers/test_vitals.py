@@ -16,7 +16,7 @@ import pytest
 import redis
 
 from streamnb.late_labels import join
-from streamnb.messages.decoded import Refusal
+from streamnb.messages.refusals import METRIC_REASONS
 from streamnb.reports import roster
 from tests.deployment import WORDS, Deployment
 from tests.servers import RedisServer
@@ -82,8 +82,8 @@ def test_metrics_count_what_happened_and_quote_no_message(embedded):
         ("abstained", "scorer"): 1,
         ("refused", "scorer"): 1,
     }
-    reasons = {reason: found["dead_letters_total", reason, "trainer"] for reason in metrics.REASONS}
-    assert reasons == dict.fromkeys(metrics.REASONS, 0) | dict.fromkeys(refused, 1)
+    reasons = {reason: found["dead_letters_total", reason, "trainer"] for reason in METRIC_REASONS}
+    assert reasons == dict.fromkeys(METRIC_REASONS, 0) | dict.fromkeys(refused, 1)
     assert (
         found["field_present_total", "text", "scorer"],
         found["field_absent_total", "text", "scorer"],
@@ -109,14 +109,9 @@ def test_every_listed_metric_is_offered(embedded):
     assert all(len(labels) == len(m.labels) + (m.kind == "histogram") for m, labels, _ in samples)
 
 
-def test_a_message_cannot_choose_its_reason():
-    assert metrics.reason_kind(Refusal(0, None, "validate", 'n is "decode:the schema 1"')) == "bad_value"
-    assert metrics.reason_kind(Refusal(0, None, "a later stage", "anything")) == "other"
-
-
 def test_a_late_label_without_its_event_has_a_reason_of_its_own(embedded):
     reason = join.unknown_id(embedded.config, join.Late("e1", "spam", None, (0, 0)))
-    assert metrics.reason_kind(Refusal(0, None, "validate", reason)) == "feedback"
+    assert reason.code.metric_reason == "feedback"
 
 
 def test_a_stuck_loop_fails_healthz_until_it_turns_again(embedded):

@@ -55,7 +55,7 @@ def init(
 
 def _describe(found: "Inference", target: Path) -> None:
     from streamnb.files.phrases import listed
-    from streamnb.messages.values import quoted
+    from streamnb.messages.quoting import quoted
 
     model = found.model
     say(f"wrote {target}, from {found.rows:,} rows")

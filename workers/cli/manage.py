@@ -144,9 +144,10 @@ def reset(
 
 def _time(text: str | None, flag: str) -> float | None:
     from streamnb.features.times import event_times
+    from streamnb.messages.refusals import Refused
 
-    refused: dict[int, str] = {}
+    refused: Refused = {}
     time_s = float(event_times([text], flag, refused)[0])
     if refused:
-        raise ConfigError(refused[0])
+        raise ConfigError(str(refused[0]))
     return None if text is None else time_s

@@ -37,7 +37,7 @@ def predict(
     from streamnb.files.output import PredictionTable
     from streamnb.files.phrases import listed
     from streamnb.messages.events import Events
-    from streamnb.messages.values import quoted
+    from streamnb.messages.quoting import quoted
     from streamnb.reports.predictions import answer
 
     if top not in (None, "all") and not str(top).isdecimal():

@@ -1,12 +1,9 @@
 """Every metric that streamnb offers. No label's value comes from a message."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, Literal
-
-from streamnb.messages.decoded import Refusal
 
 BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, float("inf"))
 
@@ -63,29 +60,6 @@ DRIFT_AGE = _metric("drift_age_seconds", "gauge", "", "Time since the last such 
 
 Sample = tuple[Metric, tuple[str, ...], float]
 """A metric, its labels' values, and a number. A histogram has one for each bucket's bound and one for "sum"."""
-
-# A reason quotes the message, so only these names reach a label. The first pattern that matches wins.
-_REASON_PATTERNS = {
-    "framed": r"decode:the message looks like Avro",
-    "schema": r"decode:the schema ",
-    "too_large": r"\w+:the (message|list|event) has [\d,]+ (bytes|events|features)|publish:.*too large",
-    "unreadable": r"decode:",
-    "no_label": r"validate:the event has no label",
-    "bad_label": r"validate:the label ",
-    "feedback": r"validate:the event has none of the model's fields, and no event with the id",
-    "no_fields": r"validate:the event has none of",
-    "bad_value": r"validate:",
-    "other": r"",
-}
-REASONS = tuple(_REASON_PATTERNS)
-_REASON = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _REASON_PATTERNS.items()))
-
-
-def reason_kind(refusal: Refusal) -> str:
-    """One of REASONS."""
-    match = _REASON.match(f"{refusal.stage}:{refusal.reason[:80]}")
-    assert match and match.lastgroup
-    return match.lastgroup
 
 
 def model_samples(facts: dict[str, Any], max_log_bytes: int, now_s: float) -> Iterator[Sample]:

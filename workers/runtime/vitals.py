@@ -20,7 +20,8 @@ from streamnb.bayes.rows import Rows
 from streamnb.config.section import seconds
 from streamnb.errors import StreamnbError
 from streamnb.journal.backend import Backend
-from streamnb.messages.decoded import Refusal
+from streamnb.messages.decoded import PlacedRefusal
+from streamnb.messages.refusals import METRIC_REASONS
 from streamnb.reports import roster
 from streamnb.reports.predictions import Prediction
 
@@ -46,7 +47,7 @@ class Vitals:
         self._lock = threading.Lock()
         # Every series is there from the start, or Prometheus would miss its first rise.
         self._events = Counter(dict.fromkeys(_OUTCOMES.get(role, _ANSWERING), 0))
-        self._reasons = Counter(dict.fromkeys(metrics.REASONS if self._events else (), 0))
+        self._reasons = Counter(dict.fromkeys(METRIC_REASONS if self._events else (), 0))
         self._present = Counter(dict.fromkeys(self._config.model.fields if self._events else (), 0))
         self._rows = self._deltas = self._version = 0
         self._batches = [0] * len(metrics.BUCKETS_S)
@@ -61,7 +62,7 @@ class Vitals:
         """The loop has come round. It is not ready during an outage, or as a scorer without a model."""
         self._beat_s, self._ready = time.monotonic(), ready
 
-    def learned(self, rows: Rows, events: int, refusals: Sequence[Refusal], seconds: float) -> None:
+    def learned(self, rows: Rows, events: int, refusals: Sequence[PlacedRefusal], seconds: float) -> None:
         """A trainer has committed a batch, of which `events` were accepted."""
         with self._lock:
             self._events["learned"] += events
@@ -75,7 +76,7 @@ class Vitals:
             self._time(seconds)
 
     def answered(
-        self, rows: Rows, predictions: Sequence[Prediction], refusals: Sequence[Refusal], seconds: float
+        self, rows: Rows, predictions: Sequence[Prediction], refusals: Sequence[PlacedRefusal], seconds: float
     ) -> None:
         """A scorer's batch has been acknowledged."""
         abstained = countOf(map(_LABEL, predictions), None)
@@ -112,13 +113,13 @@ class Vitals:
         self._closed.set()
         self._heart.join(_SIGN_OUT_S)
 
-    def _count(self, rows: Rows, refusals: Sequence[Refusal], seconds: float) -> None:
+    def _count(self, rows: Rows, refusals: Sequence[PlacedRefusal], seconds: float) -> None:
         self._rows += rows.count
         for name, column in rows.columns.items():
             self._present[name] += int(np.count_nonzero(column.present))
         if refusals:
             self._events["refused"] += len(refusals)
-            self._reasons.update(map(metrics.reason_kind, refusals))
+            self._reasons.update(one.refusal.code.metric_reason for one in refusals)
         self._time(seconds)
 
     def _time(self, seconds: float) -> None:

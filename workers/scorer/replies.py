@@ -10,8 +10,8 @@ from streamnb.bayes.arrays import Ints
 from streamnb.broker.protocol import Batch, Headers
 from streamnb.ingest.publish import ENCODERS, UNWRITABLE, Encode
 from streamnb.journal.backend import Backend
-from streamnb.messages.decoded import Decoded, Refusal
-from streamnb.messages.values import Refused, accepted
+from streamnb.messages.decoded import Decoded, PlacedRefusal
+from streamnb.messages.refusals import Code, Refusal, Refused, accepted
 from streamnb.reports.predictions import Prediction
 
 # The beginnings of the header names of W3C Trace Context, B3, Jaeger, Datadog, Sentry and AWS X-Ray.
@@ -49,7 +49,7 @@ def event_ids(batch: Batch, decoded: Decoded, key: str) -> list[Any]:
 
 def publish(
     backend: Backend, batch: Batch, decoded: Decoded, predictions: list[Prediction], refused: Refused
-) -> list[Refusal]:
+) -> list[PlacedRefusal]:
     """Answer each message, with its key and trace headers, and wait for the broker.
 
     Returns the events whose prediction cannot be written or is too large for the topic.
@@ -71,7 +71,7 @@ class _Outbox:
         self._headers = _traces(batch.headers())
         form = backend.config.scorer.format
         self._as_json = decoded.is_json if form == "same" else np.full(len(self._keys), form == "json")
-        self._too_large = f"the prediction is too large for {self._topic}"
+        self._too_large = Refusal(Code.PREDICTION_TOO_LARGE, topic=self._topic)
         self.failed: Refused = {}
 
     def send_one_each(self, predictions: list[Prediction], rows: Ints, messages: Ints) -> bool:
@@ -103,7 +103,7 @@ class _Outbox:
                 )
                 written.append(reply)
             except UNWRITABLE:
-                unfit.append((reply, "the event's id cannot be written back"))
+                unfit.append((reply, Refusal(Code.UNWRITABLE_ID)))
         keys = [self._keys[reply.message] for reply in written]
         headers = [self._headers[reply.message] for reply in written]
         too_large = self._producer.send(self._topic, values, keys, headers)

@@ -8,8 +8,8 @@ import msgspec
 from starlette.types import Receive, Scope, Send
 
 from streamnb.config.section import suggest
-from streamnb.messages.decoded import Refusal
-from streamnb.messages.values import quoted
+from streamnb.messages.decoded import PlacedRefusal
+from streamnb.messages.quoting import quoted
 
 JSON, MSGPACK = b"application/json", b"application/msgpack"
 _REFUSALS_SHOWN = 100
@@ -41,7 +41,7 @@ class Problem(Exception):
         self.body = msgspec.json.encode({"error": message.encode(errors="replace").decode(), **details})
 
 
-def refused(refusals: Sequence[Refusal]) -> Problem:
+def refused(refusals: Sequence[PlacedRefusal]) -> Problem:
     """For the refusals of one request, in order."""
     first = refusals[0]
     if first.stage == "decode" and first.index is None:

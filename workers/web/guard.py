@@ -8,7 +8,7 @@ from starlette.types import Scope
 
 from streamnb.config.web import WebConfig
 from streamnb.errors import ConfigError
-from streamnb.messages.values import quoted
+from streamnb.messages.quoting import quoted
 
 from .exchange import Problem
 

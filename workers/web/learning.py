@@ -20,10 +20,10 @@ from streamnb.journal.backend import Backend
 from streamnb.journal.registry import SharedRegistry
 from streamnb.journal.replica import Replica
 from streamnb.late_labels import join
-from streamnb.messages.decoded import Decoded, Refusal
+from streamnb.messages.decoded import Decoded, PlacedRefusal
 from streamnb.messages.decoder import Decoder
 from streamnb.messages.parsing import is_json, list_items, parse
-from streamnb.messages.values import Refused
+from streamnb.messages.refusals import Refused
 from streamnb.store.protocol import Conflict
 
 from .batcher import Batcher
@@ -123,7 +123,7 @@ class Learning:
             else []
         )
 
-    def _refusals(self, body: bytes, decoded: Decoded) -> list[Refusal]:
+    def _refusals(self, body: bytes, decoded: Decoded) -> list[PlacedRefusal]:
         """What a trainer would refuse. Only a request that is sound throughout may claim a new class or size."""
         while True:
             try:

@@ -18,9 +18,10 @@ from streamnb.ingest.publish import ENCODERS, UNWRITABLE
 from streamnb.journal.backend import Backend
 from streamnb.journal.replica import Replica, Version
 from streamnb.late_labels import join
-from streamnb.messages.decoded import Decoded, Refusal
+from streamnb.messages.decoded import Decoded, PlacedRefusal
 from streamnb.messages.decoder import Decoder
-from streamnb.messages.values import accepted, quoted
+from streamnb.messages.quoting import quoted
+from streamnb.messages.refusals import Refused, accepted
 from streamnb.reports.predictions import Prediction, answer
 
 from ..runtime.vitals import Vitals
@@ -139,14 +140,14 @@ def _excess(events: int, classes: int, options: ScorerConfig) -> str | None:
     return None
 
 
-def _problems(refusals: list[Refusal]) -> dict[int, Problem]:
+def _problems(refusals: list[PlacedRefusal]) -> dict[int, Problem]:
     by_message = defaultdict(list)
     for refusal in refusals:
         by_message[refusal.message].append(refusal)
     return {message: refused(own) for message, own in by_message.items()}
 
 
-def _by_message(decoded: Decoded, predictions: list[Prediction], left_out: dict[int, str]) -> dict[int, Any]:
+def _by_message(decoded: Decoded, predictions: list[Prediction], left_out: Refused) -> dict[int, Any]:
     """An event is answered by a prediction, and a list by a list."""
     kept = accepted(decoded.events.count, left_out) if left_out else np.s_[:]
     results: dict[int, Any] = defaultdict(list)

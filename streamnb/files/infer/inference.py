@@ -12,7 +12,7 @@ from ...config.files import FileOptions
 from ...config.model import Field, ModelConfig
 from ...config.section import suggest
 from ...errors import ConfigError
-from ...messages.values import quoted
+from ...messages.quoting import quoted
 from ..labels import lookalikes
 from ..phrases import argument, listed
 from ..read.cells import Converter, label_of
@@ -157,7 +157,7 @@ def _events(
         converter = Converter(file, wanted.kinds, options, sample.delimiter)
         cells = {key: cells_of(columns[key]) for key in keys}
         values, bad = converter.convert(cells, sample.lines.__getitem__)
-    refused = sorted(sample.refused + [(sample.lines[row], reason) for row, reason in bad.items()])
+    refused = sorted(sample.refused + [(sample.lines[row], str(reason)) for row, reason in bad.items()])
     events = [
         event
         for row, event in enumerate(events_of(keys, values))

@@ -9,7 +9,7 @@ import msgspec
 from ...config.families import families_of
 from ...config.files import FileOptions
 from ...config.model import Field, ModelConfig
-from ...messages.values import quoted
+from ...messages.quoting import quoted
 from ..phrases import listed
 
 

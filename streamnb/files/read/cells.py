@@ -8,7 +8,7 @@ import msgspec
 
 from ...config.files import FileOptions
 from ...errors import ConfigError
-from ...messages.values import quoted
+from ...messages.quoting import quoted
 from ..phrases import argument
 from . import json_events, numbers
 from .columns import Kind

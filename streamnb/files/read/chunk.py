@@ -1,10 +1,12 @@
 """What every reader yields, and the limits that they share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Struct, field
+
+from ...messages.refusals import Refusal
 
 CHUNK_ROWS = 10_000
 ROW_CHARACTERS = 8 << 20
@@ -36,12 +38,12 @@ class Chunk(Struct):
     set_aside: list[tuple[int, str, list[str]]] = field(default_factory=list)
     """With `keep_columns`, the line, reason and cells of each refused row that has cells."""
 
-    def refuse(self, reasons: dict[int, str]) -> None:
+    def refuse(self, reasons: Mapping[int, Refusal | str]) -> None:
         """Move the events at these places to `refused`."""
         if reasons:
-            self.refused = sorted(self.refused + [(self.lines[at], why) for at, why in reasons.items()])
+            self.refused = sorted(self.refused + [(self.lines[at], str(why)) for at, why in reasons.items()])
             if self.cells:
-                self.set_aside += [(self.lines[at], why, self.cells[at]) for at, why in reasons.items()]
+                self.set_aside += [(self.lines[at], str(why), self.cells[at]) for at, why in reasons.items()]
             kept = [at for at in range(len(self.events)) if at not in reasons]
             self.events, self.lines = [self.events[at] for at in kept], [self.lines[at] for at in kept]
             self.cells = self.cells and [self.cells[at] for at in kept]

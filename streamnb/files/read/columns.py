@@ -8,7 +8,7 @@ from typing import Literal
 from ...config.files import FileOptions
 from ...config.model import ModelConfig
 from ...errors import ConfigError
-from ...messages.values import quoted
+from ...messages.quoting import quoted
 from ..phrases import listed
 
 Kind = Literal["text", "counts", "number", "category", "label", "plain"]

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from ...errors import StreamnbError
-from ...messages.values import quoted
+from ...messages.quoting import quoted
 from .chunk import CHUNK_ROWS, ROW_CHARACTERS, TOO_LONG, Chunk, Event
 from .source import OVERLONG, Lines
 

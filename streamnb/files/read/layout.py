@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from ...config.files import FileOptions
 from ...errors import ConfigError
-from ...messages.values import quoted
+from ...messages.quoting import quoted
 from ..phrases import listed
 from .chunk import ROW_CHARACTERS
 from .columns import Wanted, loose

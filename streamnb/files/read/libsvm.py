@@ -8,7 +8,7 @@ from typing import Annotated
 
 import msgspec
 
-from ...messages.values import quoted
+from ...messages.quoting import quoted
 from .cells import label_of
 from .chunk import TOO_LONG, Chunk, Event
 from .source import OVERLONG, Lines

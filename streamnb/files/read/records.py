@@ -10,7 +10,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...errors import ConfigError
-from ...messages.values import quoted
+from ...messages.quoting import quoted
 from .chunk import CHUNK_ROWS, ROW_CHARACTERS, TOO_LONG, Refusals
 from .source import OVERLONG, Lines
 

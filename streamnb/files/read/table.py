@@ -6,7 +6,7 @@ from itertools import chain, compress, repeat
 from typing import Any
 
 from ...config.files import FileOptions
-from ...messages.values import quoted
+from ...messages.quoting import quoted
 from ..phrases import counted
 from .cells import Converter
 from .chunk import Chunk, Event, Refusals

@@ -1,0 +1,25 @@
+"""How values and other libraries' errors appear in a sentence."""
+
+import reprlib
+
+
+class _Brief(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        """Python refuses to write out an integer of thousands of digits."""
+        return "a huge integer" if abs(x) > 10**40 else repr(x)
+
+
+_BRIEF = _Brief()
+_BRIEF.maxlevel, _BRIEF.maxstring = 2, 60
+
+
+def quoted(value: object) -> str:
+    """Short, on one line and printable."""
+    if type(value) is not str:
+        return _BRIEF.repr(value)
+    short = value if len(value) <= 60 else value[:57] + "..."
+    return '"' + "".join(char if char.isprintable() else ascii(char)[1:-1] for char in short) + '"'
+
+
+def described(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"[:300]
