@@ -9,7 +9,7 @@ from streamnb import Client, ConfigError, EventError, NoModelError, UnavailableE
 from streamnb.messages.parsing import parse
 from tests.waiting import wait_for
 from workers.merger.worker import Merger
-from workers.runtime.local import LocalWorkers
+from workers.runtime.host import LocalWorkers
 from workers.scorer.worker import Scorer
 from workers.trainer.worker import Trainer
 

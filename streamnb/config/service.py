@@ -7,17 +7,13 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import force_setattr
 
-from .dead_letters import DeadLettersConfig
-from .feedback import FeedbackConfig
 from .files import FileOptions
 from .kafka import KafkaConfig
 from .messages import MessagesConfig
-from .metrics import MetricsConfig
 from .model import Positive, Settings
 from .redis import RedisConfig
 from .section import Section, seconds
-from .snapshots import SnapshotsConfig
-from .web import WebConfig
+from .workers import DeadLettersConfig, FeedbackConfig, MetricsConfig, SnapshotsConfig, WebConfig
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from ..broker.protocol import Offsets
-from ..config.snapshots import SnapshotsConfig
+from ..config.workers import SnapshotsConfig
 from ..errors import ConfigError, FormatError
 from ..store.protocol import META, Cells, Change, Conflict
 from . import checkpoints

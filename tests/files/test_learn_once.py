@@ -25,7 +25,7 @@ from tests.waiting import wait_for
 from workers.cli.app import Invocation
 from workers.cli.learn import learn
 from workers.merger.worker import Merger
-from workers.runtime.local import LocalWorkers
+from workers.runtime.host import LocalWorkers
 from workers.scorer.worker import Scorer
 from workers.trainer.worker import Trainer
 

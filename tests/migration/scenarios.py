@@ -18,7 +18,7 @@ import redis
 
 from tests.deployment import Deployment, backend_tables
 from workers.merger.worker import Merger
-from workers.runtime.local import LocalWorkers
+from workers.runtime.host import LocalWorkers
 from workers.trainer.worker import Trainer
 
 FOLDER = Path(__file__).with_name("format1") / "scenarios"

@@ -23,7 +23,7 @@ from streamnb.config.section import build
 from streamnb.config.service import Config
 from workers import cli
 from workers.merger.worker import Merger
-from workers.runtime.local import LocalWorkers
+from workers.runtime.host import LocalWorkers
 from workers.scorer.worker import Scorer
 from workers.trainer.worker import Trainer
 

@@ -18,7 +18,7 @@ from tests.states import texts
 from tests.waiting import wait_for
 from tests.workers.scraping import get, logged_ports
 from workers.merger.worker import Merger
-from workers.runtime import supervisor
+from workers.runtime import exit_status, supervisor
 from workers.scorer.worker import Scorer
 from workers.trainer.worker import Trainer
 
@@ -130,7 +130,7 @@ def test_crashes_in_a_row_end_the_run(ending_with):
 
 
 def test_an_outage_at_the_start_is_outlasted(ending_with):
-    assert ending_with(*[supervisor.AGAIN] * 8, 1, 0) == 10
+    assert ending_with(*[exit_status.AGAIN] * 8, 1, 0) == 10
 
 
 def test_a_crash_is_one_line_of_json(embedded):

@@ -2,11 +2,7 @@
 
 import gc
 import importlib
-import logging
 import os
-import sys
-
-from streamnb.errors import ConfigError, StreamnbError
 
 # In the order of the help page.
 _COMMANDS = (
@@ -18,18 +14,16 @@ _COMMANDS = (
 def main() -> None:
     # No matrix here is large, and idle BLAS threads spin on cores that other workers could use.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports make many objects that live for ever, and batches many that hold no cycles. Neither needs sweeping.
+    # Collect garbage seldom: what imports make lives for ever, and what batches make holds no cycles.
     gc.set_threshold(500_000, 10, 10)
     for module in _COMMANDS:
         importlib.import_module(f".{module}", __package__)
     from .app import app
-    from .terminal import say
+    from .terminal import exiting_on_error
 
     try:
-        app(prog_name="streamnb")
-    except StreamnbError as error:
-        say(f"streamnb: {error}", logging.ERROR)
-        sys.exit(2 if isinstance(error, ConfigError) else 1)
+        with exiting_on_error():
+            app(prog_name="streamnb")
     finally:
-        # Or the interpreter would sweep them all as it exits.
+        # Spares the interpreter a last collection as it exits.
         gc.freeze()

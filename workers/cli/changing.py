@@ -1,6 +1,5 @@
 """What the commands that change a model share: saying what they would do, and doing it once agreed."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
@@ -53,12 +52,12 @@ def carry_out(backend: "Backend", plan: "Plan", yes: bool) -> None:
 def finish(backend: "Backend") -> None:
     """On the embedded backend no worker may be running, so their part is done here."""
     from ..merger.worker import Merger
+    from ..runtime.host import drain
     from ..trainer.worker import Trainer
 
     if not backend.is_embedded:
         say("done; trainers and the merger go on from here, and `streamnb status` shows their lag")
         return
-    for kind in Trainer, Merger:
-        kind(backend, threading.Event(), drain=True).run()
+    drain(backend, Trainer, Merger)
     summary = backend.journal.summary()
     say(f"version {summary.version} has {summary.examples:,} examples in {len(summary.classes):,} classes")

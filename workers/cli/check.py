@@ -2,6 +2,7 @@
 
 import typer
 
+from ..runtime.exit_status import FAILED, MISCONFIGURED
 from .app import Invocation, command
 from .terminal import printable
 
@@ -15,5 +16,6 @@ def check(call: Invocation) -> None:
     with call.backend() as backend:
         for finding in Checks(backend).run():
             print(f"{finding.level:<8}{printable(finding.text)}", flush=True)
-            status = max(status, 2 if finding.misconfigured else int(finding.level == "failure"))
+            if finding.level == "failure":
+                status = max(status, MISCONFIGURED if finding.misconfigured else FAILED)
     raise typer.Exit(status)

@@ -3,7 +3,6 @@
 import logging
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -48,8 +47,7 @@ def learn(
     from streamnb.journal.backend import Backend
 
     from ..merger.worker import Merger
-    from ..runtime.forked import ForkedWorkers
-    from ..runtime.local import LocalWorkers
+    from ..runtime.host import ForkedWorkers, LocalWorkers, drain
     from ..trainer.worker import Trainer
 
     if again and only_new:
@@ -74,7 +72,7 @@ def learn(
         if child:
             child.close()
         if backend.is_embedded and not backend.journal.summary().tuned:
-            Merger(backend, threading.Event(), drain=True).run()
+            drain(backend, Merger)
         for record in sender.records:
             ledger.finish(backend.journal.store, record)
         summary = backend.journal.summary()

@@ -2,7 +2,6 @@
 
 import io
 import sys
-import threading
 from collections import Counter
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -83,12 +82,13 @@ def current(backend: "Backend") -> "Replica":
     from streamnb.journal.replica import Replica
 
     from ..merger.worker import Merger
+    from ..runtime.host import drain
 
     config = backend.config
     replica = Replica(backend.journal, config.model.fold_settings())
     replica.catch_up()
     if backend.is_embedded and _outdated(backend, replica):
-        Merger(backend, threading.Event(), drain=True).run()
+        drain(backend, Merger)
         replica.catch_up()
     if (
         replica.copy

@@ -1,18 +1,18 @@
 """The commands that run workers."""
 
 import _thread
+import importlib
 import logging
 import os
 import signal
 import threading
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from streamnb.errors import ConfigError, StreamnbError, UnavailableError
-
+from ..runtime import exit_status
 from .app import LOG_FLAGS, Flag, Invocation, command
-from .terminal import say
+from .terminal import exiting_on_error
 
 _FLAGS = {
     "metrics_host": Flag("metrics.host", str, "HOST", "Where /metrics listens. [default: 127.0.0.1]"),
@@ -27,14 +27,14 @@ AcceptGap = Annotated[
 Supervised = Annotated[bool, typer.Option("--supervised", hidden=True)]
 
 
-class Stop(threading.Event):
+class StopSignal(threading.Event):
     signalled = False
     """Whether a signal set it, rather than a worker that had caught up."""
 
 
-def stop_signal() -> Stop:
+def stop_signal() -> StopSignal:
     """Set by SIGTERM or Ctrl-C. A second Ctrl-C ends the process at once."""
-    stop = Stop()
+    stop = StopSignal()
 
     def handle(number: int, _: object) -> None:
         stop.signalled = True
@@ -48,38 +48,20 @@ def stop_signal() -> Stop:
     return stop
 
 
-def _work(call: Invocation, role: str, supervised: bool, **options: Any) -> None:
+def _work(call: Invocation, role: str, supervised: bool, **options: bool) -> None:
     stop = stop_signal()
-    if not supervised:
-        _run_worker(call, role, stop, options)
-        return
-    from ..runtime import supervisor
+    if supervised:
+        from ..runtime.supervisor import stop_with_parent
 
-    supervisor.stop_with_parent(stop)
-    try:
-        _run_worker(call, role, stop, options)
-    except ConfigError:
-        raise
-    except StreamnbError as error:
-        say(f"streamnb: {error}", logging.ERROR)
-        raise typer.Exit(
-            supervisor.AGAIN if isinstance(error, UnavailableError) else supervisor.HALTED
-        ) from None
-    if stop.signalled:
-        raise typer.Exit(supervisor.AGAIN)
-
-
-def _run_worker(call: Invocation, role: str, stop: Stop, options: dict[str, Any]) -> None:
-    import importlib
-
-    from ..runtime.probes import offered
+        stop_with_parent(stop)
+    from ..runtime import host, probes
 
     # The probes answer first, since loading a large model takes a while.
-    with call.backend() as backend, offered(call.config) as probes:
+    with exiting_on_error(supervised), call.backend() as backend, probes.offered(call.config) as offered:
         kind = getattr(importlib.import_module(f"..{role}.worker", __package__), role.title())
-        worker = kind(backend, stop, **options)
-        probes.add(worker.vitals)
-        worker.run()
+        host.run(kind, backend, stop, offered, **options)
+    if supervised and stop.signalled:
+        raise typer.Exit(exit_status.AGAIN)
 
 
 @command(_FLAGS, log_level=logging.INFO)
@@ -87,7 +69,7 @@ def trainer(
     call: Invocation, drain: Drain = False, accept_gap: AcceptGap = False, supervised: Supervised = False
 ) -> None:
     """Run a trainer, which folds labeled messages into deltas."""
-    # Once it has freed so large a block, glibc keeps a batch's memory for the next instead of returning it.
+    # Freeing one block this large raises glibc's thresholds, so it reuses each batch's memory for the next.
     bytes(31 << 20)
     _work(call, "trainer", supervised, drain=drain, accept_gap=accept_gap)
 

@@ -13,6 +13,10 @@ from typing import Any
 
 import msgspec
 
+from streamnb.errors import StreamnbError
+
+from ..runtime import exit_status
+
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _JSON = msgspec.json.Encoder()
 _LOG = logging.getLogger("streamnb")
@@ -29,6 +33,16 @@ def say(line: str, level: int = logging.INFO) -> None:
         _LOG.handle(_LOG.makeRecord(_LOG.name, level, "", 0, line.removeprefix("streamnb: "), (), None))
     else:
         _write(printable(line))
+
+
+@contextmanager
+def exiting_on_error(supervised: bool = False) -> Iterator[None]:
+    """Show an error of streamnb's as one line, and exit with its status."""
+    try:
+        yield
+    except StreamnbError as error:
+        say(f"streamnb: {error}", logging.ERROR)
+        sys.exit(exit_status.of(error, supervised))
 
 
 def emit(results: Iterable[Any]) -> None:

@@ -19,7 +19,7 @@ from streamnb.journal.backend import Backend
 from streamnb.messages.parsing import parse
 
 from ..merger.worker import Merger
-from ..runtime.local import LocalWorkers
+from ..runtime.host import LocalWorkers
 from ..scorer.worker import Scorer
 from ..trainer.worker import Trainer
 from .synthetic import Tickets

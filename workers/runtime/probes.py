@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple, Self
 
-from streamnb.config.metrics import FIRST_PORT, MetricsConfig
 from streamnb.config.service import Config
+from streamnb.config.workers import FIRST_METRICS_PORT, MetricsConfig
 from streamnb.errors import ConfigError, StreamnbError
 from streamnb.journal.backend import Backend
 
@@ -119,7 +119,11 @@ def offered(config: Config) -> Iterator[Probes]:
 
 def _listener(config: MetricsConfig) -> socket.socket:
     family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
-    ports = [*range(FIRST_PORT, FIRST_PORT + _PORTS_TRIED), 0] if config.port is None else [config.port]
+    ports = (
+        [*range(FIRST_METRICS_PORT, FIRST_METRICS_PORT + _PORTS_TRIED), 0]
+        if config.port is None
+        else [config.port]
+    )
     for port in ports:
         try:
             return socket.create_server((config.host, port), family=family)

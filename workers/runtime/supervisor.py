@@ -11,16 +11,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from streamnb.errors import ConfigError, StreamnbError
+from streamnb.errors import StreamnbError
+
+from . import exit_status
+from .exit_status import AGAIN, HALTED, MISCONFIGURED
 
 log = logging.getLogger("streamnb.run")
 
-HALTED = 3
-"""A child's exit status when it stopped on purpose, as for a gap, and would only do so again."""
-AGAIN = 4
-"""A child's exit status when a server was away at its start, or a signal asked it to leave."""
-
-_FROM_OUTSIDE = (0, AGAIN, -signal.SIGTERM, -signal.SIGKILL)
+_NO_CRASH = (0, AGAIN, -signal.SIGTERM, -signal.SIGKILL)
+_FINAL = {
+    MISCONFIGURED: "refused its configuration",
+    HALTED: "halted for the reason above, which a restart would not cure",
+}
 _MOST_CRASHES = 5
 _SETTLED_AFTER_S = 120
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 10.0
@@ -32,7 +34,7 @@ class _Child:
     arguments: Sequence[str]
     process: subprocess.Popen[bytes] | None = None
     start_s: float = 0.0
-    """When it started or, with no process, when it is to."""
+    """When the process started or, while there is none, when the next is to start."""
     pause_s: float = 0.0
     crashes: int = 0
 
@@ -49,7 +51,7 @@ class Supervisor:
             self._spawn(child)
 
     def watch(self, until_drained: bool) -> None:
-        """Return when asked to stop, or once every draining child has finished. Raises if one gives up."""
+        """Return when asked to stop, or once every draining child has finished. Raises if one cannot go on."""
         while not self._stop.wait(0.05):
             for child in list(self._children):
                 if child.process and child.process.poll() is not None:
@@ -76,8 +78,8 @@ class Supervisor:
 
     def _spawn(self, child: _Child) -> None:
         command = [sys.executable, "-P", "-m", "streamnb_workers", *child.arguments, "--supervised"]
-        # The pipe closes however this process ends, and the child then stops too. In a process group of
-        # its own the child is spared Ctrl-C, which would end one that is still starting with a traceback.
+        # The child stops when its standard input closes, which happens however this process ends.
+        # Its own process group keeps Ctrl-C from it, which would print a traceback while it still imports.
         child.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, env=self._environment, process_group=0
         )
@@ -89,13 +91,11 @@ class Supervisor:
         if self._stop.is_set() or (status == 0 and "--drain" in child.arguments):
             self._children = [other for other in self._children if other is not child]
             return
-        if status == 2:
-            raise ConfigError(f"the {role} refused its configuration")
-        if status == HALTED:
-            raise StreamnbError(f"the {role} halted for the reason above, which a restart would not cure")
+        if status in _FINAL:
+            raise exit_status.error(status, f"the {role} {_FINAL[status]}")
         if time.monotonic() - child.start_s > _SETTLED_AFTER_S:
             child.pause_s, child.crashes = 0, 0
-        child.crashes += status not in _FROM_OUTSIDE
+        child.crashes += status not in _NO_CRASH
         if child.crashes >= _MOST_CRASHES:
             raise StreamnbError(f"the {role} crashed {child.crashes} times in a row")
         cause = f"signal {-status}" if status < 0 else f"status {status}"

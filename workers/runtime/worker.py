@@ -18,14 +18,15 @@ from .vitals import Vitals
 WAIT_S = 0.2
 """The longest that a step waits for work."""
 
-# A trickle of messages is gathered for this long, or each one would cost a whole batch's overhead.
-_SHORTEST_BATCH_S = 0.008
+PACE_S = 0.008
+"""The least time from one batch's start to the next. Without it each message of a trickle would be a batch."""
 
 
 class Worker(ABC):
     """The constructor connects, so a server that is not there at the start is an error, not an outage."""
 
     role: str
+    _pace_s = PACE_S
 
     def __init__(self, backend: Backend, stop: threading.Event, drain: bool = False) -> None:
         self.config = backend.config
@@ -38,11 +39,12 @@ class Worker(ABC):
         self._fold_settings = self.config.model.fold_settings()
         self._outage = Outage(self.log, self.stop)
         self._undecoded = False
-        """A batch waits for a Schema Registry, so an empty poll does not mean that the outage is over."""
+        """Whether the last batch could not be decoded because a Schema Registry is away."""
         self.vitals = Vitals(backend, self.role)
         self._journal.store.verify()
 
-    def run(self) -> None:
+    def run(self, pace_s: float = PACE_S) -> None:
+        self._pace_s = pace_s
         with self.vitals:
             try:
                 while not self.stop.is_set():
@@ -63,7 +65,7 @@ class Worker(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Hand over to the other workers at once."""
+        """Give up this worker's partitions or lease, so that another takes over at once."""
 
     def _make_again(self, topic: str) -> None:
         """Deleting an output topic is how people empty it, and must not hold up the input for ever."""
@@ -82,9 +84,10 @@ class Worker(ABC):
         return decoded
 
     def _going_on(self) -> None:
+        """A step has succeeded. That ends an outage, unless it only polled nothing while a registry is away."""
         if not self._undecoded:
             self._outage.over()
 
     def _pace(self, started_s: float) -> None:
-        if (left_s := started_s + _SHORTEST_BATCH_S - time.monotonic()) > 0:
-            time.sleep(left_s)
+        if (left_s := started_s + self._pace_s - time.monotonic()) > 0:
+            self.stop.wait(left_s)

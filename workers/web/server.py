@@ -9,16 +9,15 @@ from typing import Any
 
 import uvicorn
 
-from streamnb.config.web import WebConfig
+from streamnb.config.workers import WebConfig
 from streamnb.errors import ConfigError
 from streamnb.journal.backend import Backend
 from streamnb.journal.replica import Replica
 
 from ..merger.worker import Merger
-from ..runtime.local import LocalWorkers, unhurried
+from ..runtime.host import LocalWorkers
 from ..runtime.probes import Probes
 from ..runtime.vitals import Vitals
-from ..runtime.worker import Worker
 from ..scorer.worker import Scorer
 from ..trainer.worker import Trainer
 from .app import App, pages
@@ -43,7 +42,7 @@ UVICORN_SETTINGS: dict[str, Any] = {
 }
 _BEAT_S = 0.1
 # On the embedded backend each commit of the workers holds up /learn, with which they share one file and one core.
-_SHORTEST_BATCH_S = 0.03
+_TRAINER_PACE_S = 0.03
 
 
 def serve(backend: Backend, stop: threading.Event, announce: Callable[[str], None]) -> None:
@@ -60,9 +59,8 @@ def serve(backend: Backend, stop: threading.Event, announce: Callable[[str], Non
         probes = stack.enter_context(Probes(config))
         vitals = stack.enter_context(Vitals(backend, "web"))
         probes.add(vitals)
-        roles: list[type[Worker]] = [unhurried(Trainer, _SHORTEST_BATCH_S), Merger, _Scorer]
-        kinds = roles if backend.is_embedded else []
-        workers = stack.enter_context(LocalWorkers(config, kinds, lambda worker: probes.add(worker.vitals)))
+        kinds = (Trainer, Merger, _Scorer) if backend.is_embedded else ()
+        workers = stack.enter_context(LocalWorkers(config, kinds, probes, {Trainer: _TRAINER_PACE_S}))
         predicting = stack.enter_context(closing(Predicting(backend, replica, vitals)))
         learning = stack.enter_context(closing(Learning(backend, replica)))
         overview = stack.enter_context(closing(Overview(backend, replica)))
