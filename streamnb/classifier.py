@@ -23,7 +23,7 @@ from .journal import export
 from .messages import frames
 from .messages.events import Events
 from .messages.frames import Frame
-from .messages.python_events import Event, Given, Many, as_written
+from .messages.python_events import Event, Many, PythonEvents, plain_settings
 from .reports.explanation import Explanation, explain
 from .reports.theta import Theta
 
@@ -54,7 +54,7 @@ class Classifier:
         **model: Any,
     ) -> None:
         tables = {"model": {"fields": fields or {}, **model}, "labels": labels, "limits": limits}
-        self._hold(Model(build(Settings, as_written(tables))))
+        self._hold(Model(build(Settings, plain_settings(tables))))
 
     def _hold(self, model: Model) -> None:
         self._model, self._tuned = model, False
@@ -79,7 +79,7 @@ class Classifier:
 
         A long iterable is folded a batch at a time into sums of its own, so its events are not all in memory.
         """
-        given = Given(events)
+        given = PythonEvents(events)
         with self._learning:
             settings, encoder = self._model.settings, copy.copy(self._encoder)
             registry = Registry(settings.limits.classes, self._model.sizes, self._model.state.labels)
@@ -130,7 +130,7 @@ class Classifier:
             answered = rows.has_any_field().tolist()
             return [labels[place] if known else None for place, known in zip(places, answered, strict=True)]
 
-        given = Given(events)
+        given = PythonEvents(events)
         labels = list(chain.from_iterable(self._each_batch(given, best)))
         if given.frame is not None:
             return frames.series(labels, given.frame, self._model.settings.model.label)
@@ -143,7 +143,9 @@ class Classifier:
     @overload
     def probabilities(self, events: Iterable[Event]) -> list[dict[str, float]]: ...
     def probabilities(self, events: Event | Many) -> Any:
-        return self._by_class(Given(events), lambda model, _, rows: np.exp(model.log_probabilities(rows)))
+        return self._by_class(
+            PythonEvents(events), lambda model, _, rows: np.exp(model.log_probabilities(rows))
+        )
 
     @overload
     def explain(self, events: Event) -> Explanation: ...
@@ -151,13 +153,13 @@ class Classifier:
     def explain(self, events: Many) -> list[Explanation]: ...
     def explain(self, events: Event | Many) -> Any:
         """What every feature counts for the most probable label against the runner-up."""
-        given = Given(events)
+        given = PythonEvents(events)
         parts = self._each_batch(given, lambda model, batch, rows: explain(model, batch, rows, shown=None))
         return given.in_kind(list(chain.from_iterable(parts)))
 
     def joint_log_likelihood(self, events: Event | Many) -> Any:
         """Each class's score before normalising: the log prior plus each field's log likelihood."""
-        return self._by_class(Given(events), lambda model, _, rows: model.joint_log_likelihood(rows))
+        return self._by_class(PythonEvents(events), lambda model, _, rows: model.joint_log_likelihood(rows))
 
     @property
     def model(self) -> Model:
@@ -207,7 +209,7 @@ class Classifier:
                 self._model.merge(delta)
             self._model.prune()
 
-    def _each_batch(self, given: Given, answer: Callable[[Model, Events, Rows], T]) -> list[T]:
+    def _each_batch(self, given: PythonEvents, answer: Callable[[Model, Events, Rows], T]) -> list[T]:
         answers = []
         for batch in given.batches():
             with self._reading:
@@ -219,7 +221,7 @@ class Classifier:
                 answers.append(answer(model, batch.events, rows))
         return answers
 
-    def _by_class(self, given: Given, table: Callable[[Model, Events, Rows], Floats]) -> Any:
+    def _by_class(self, given: PythonEvents, table: Callable[[Model, Events, Rows], Floats]) -> Any:
         if given.frame is not None:
             # All of a frame's rows have the same columns, so nothing may be learned in between.
             with self._reading:

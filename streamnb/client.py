@@ -19,7 +19,7 @@ from .ingest import publish
 from .ingest.validate import Outgoing, as_stored
 from .journal.backend import Backend
 from .journal.replica import Replica
-from .messages.python_events import Event, Given, Many, as_written
+from .messages.python_events import Event, Many, PythonEvents, plain_settings
 from .reports.predictions import Prediction, answer
 from .reports.status import status
 from .store.protocol import sequence
@@ -57,7 +57,10 @@ class Client:
             "redis.url": redis,
             "home": home and os.fspath(home),
         }
-        flags = {**as_written(settings), **{key: value for key, value in named.items() if value is not None}}
+        flags = {
+            **plain_settings(settings),
+            **{key: value for key, value in named.items() if value is not None},
+        }
         loaded = load(None if config is None else os.fspath(config), flags)
         self.config = msgspec.structs.replace(loaded, home=os.path.abspath(loaded.home))
         self._names_fields = self.config.model.fields != ModelConfig().fields
@@ -79,11 +82,11 @@ class Client:
 
         If any is refused, raises EventError and sends none. After UnavailableError some may have arrived.
         """
-        return self._send(Given(events), labeled=True)
+        return self._send(PythonEvents(events), labeled=True)
 
     def send(self, events: Event | Many) -> int:
         """Send unlabeled events for the scorers, which answer on the predictions topic. Otherwise as `learn`."""
-        return self._send(Given(events), labeled=False)
+        return self._send(PythonEvents(events), labeled=False)
 
     def wait(self, patience_s: float = 30) -> None:
         """Return once `predict` reflects all that is on the labeled topic now.
@@ -122,8 +125,8 @@ class Client:
         options = self.config.scorer
         changes = {"top": top, "threshold": threshold, "explain": explain}
         if changes := {key: value for key, value in changes.items() if value is not None}:
-            options = self._options_with(as_written(changes))
-        given, replica = Given(events), self._following()
+            options = self._options_with(plain_settings(changes))
+        given, replica = PythonEvents(events), self._following()
         if not replica.ready:
             raise NoModelError(
                 f'model "{self.config.model.name}" on {self._backend.describe()} has learned nothing yet. '
@@ -233,7 +236,7 @@ class Client:
             encoder = self._encoder = Encoder(msgspec.structs.replace(self.config.settings, model=model))
         return encoder
 
-    def _send(self, given: Given, labeled: bool) -> int:
+    def _send(self, given: PythonEvents, labeled: bool) -> int:
         backend, config = self._connected(), self.config
         header = backend.journal.header()
         if header and self._names_fields:

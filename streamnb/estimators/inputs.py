@@ -13,9 +13,9 @@ from sklearn.utils.validation import check_array, check_non_negative
 from ..bayes.arrays import Floats, Ints, Keys
 from ..bayes.rows import Column, Rows
 from ..errors import ConfigError, EventError
+from ..features.conversion import LARGEST_VALUE
 from ..features.encoder import LARGEST_WEIGHT
 from ..messages.quoting import quoted
-from ..messages.values import LARGEST_VALUE
 
 Matrix = Any
 """A two-dimensional array, or a CSR matrix."""

@@ -1,19 +1,21 @@
-"""A counts field's values to a column of features."""
+"""The counts field: its features are a list's positions or a map's names, each with an amount."""
 
 import struct
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 from msgspec import Struct
 
-from ..bayes.arrays import Ints, starts_of
+from ..bayes.arrays import Ints, Keys, starts_of
 from ..bayes.rows import ALL_ONES, Column
-from ..config.model import Field
-from ..messages.lists import Encoded, amounts_of, joined, lengths_of, positions, presence
+from ..messages.events import joined
+from ..messages.plain_values import name_of
 from ..messages.quoting import quoted
 from ..messages.refusals import Code, Refusal, RefusalError, Refused, refuse
-from ..messages.values import each, name_of
+from .conversion import amounts_of, each
+from .field_type import Encoded, FieldType, names_in
+from .ragged import lengths_of, positions, presence
 from .tokens import index_keys, name_keys
 
 _SEQUENCES = list, tuple, np.ndarray
@@ -30,6 +32,63 @@ class _Counts(Struct, gc=False):
 
 
 _NONE = _Counts()
+
+
+class CountsField(FieldType):
+    cell_form = "counts"
+    json_schema: ClassVar = {"type": ["array", "object", "null"], "items": {"type": "number"}}
+    indexed = True
+
+    def encode(self, values: list[Any], refused: Refused) -> Encoded:
+        field, key = self.field, self.source
+        # The second reading is slower, and refuses the rows that made `_indices` give up on the first.
+        for read in _form, _checked_form:
+            given = each(values, read, key, refused)
+            forms: list[_Counts] = [form or _NONE for form in given]
+            if checked := _indices(forms):
+                indices, reaches = checked
+                break
+        lists = [form.values for form in forms]
+        counts, flat = lengths_of(lists), joined(lists)
+        rows, places = positions(counts)
+        by_presence = field.binary or field.traits.presence
+        if by_presence and bool in set(map(type, flat)):
+            flat = [int(item) if type(item) is bool else item for item in flat]
+        amounts = amounts_of(flat, rows, key, refused, "a count of ")
+        refuse(
+            rows[amounts < 0],
+            lambda row: Refusal(Code.NEGATIVE_COUNT, key, value=quoted(values[row])),
+            refused,
+        )
+        kept = amounts > 0
+        if field.traits.presence and not field.binary:
+            refuse(rows[kept & (amounts != 1)], lambda _: Refusal(Code.COUNT_NOT_BINARY, key), refused)
+
+        if len(indices):
+            places[np.array([form.indices is not None for form in forms]).repeat(counts)] = indices
+        named = joined([form.names for form in forms if form.names])
+        if len(named) == len(flat):
+            keys = name_keys(named)[kept]
+        else:
+            keys = index_keys(places[kept])
+            if named:
+                is_named = np.array([form.names is not None for form in forms]).repeat(counts)
+                keys[is_named[kept]] = name_keys(named)[kept[is_named]]
+        if len(keys) < len(flat):
+            counts = np.bincount(rows[kept], minlength=len(forms))
+        column = Column(presence(given), starts_of(counts), keys, ALL_ONES if by_presence else amounts[kept])
+        return Encoded(column, np.array([form.size for form in forms], np.int64), reaches)
+
+    def names(self, values: list[Any], keys: Keys, size: int) -> dict[int, str]:
+        return names_in(values, _features_of, name_keys)
+
+    def key_of(self, feature: Any) -> Keys:
+        return name_keys([name_of(feature)])
+
+
+def _features_of(value: Any) -> Iterable[Any]:
+    form = _form(value)
+    return form.names or form.indices or range(len(form.values))
 
 
 def _form(value: Any) -> _Counts:
@@ -97,40 +156,3 @@ def _indices(forms: list[_Counts]) -> tuple[Ints, Ints] | None:
     if falls.any() and sum(map(len, map(set, lists))) < len(flat):
         return None
     return indices, reaches
-
-
-def encode_counts(field: Field, key: str, values: list[Any], refused: Refused) -> Encoded:
-    for read in _form, _checked_form:
-        given = each(values, read, key, refused)
-        forms: list[_Counts] = [form or _NONE for form in given]
-        if checked := _indices(forms):
-            indices, reaches = checked
-            break
-    lists = [form.values for form in forms]
-    counts, flat = lengths_of(lists), joined(lists)
-    rows, places = positions(counts)
-    by_presence = field.binary or field.family == "bernoulli"
-    if by_presence and bool in set(map(type, flat)):
-        flat = [int(item) if type(item) is bool else item for item in flat]
-    amounts = amounts_of(flat, rows, key, refused, "a count of ")
-    refuse(
-        rows[amounts < 0], lambda row: Refusal(Code.NEGATIVE_COUNT, key, value=quoted(values[row])), refused
-    )
-    kept = amounts > 0
-    if field.family == "bernoulli" and not field.binary:
-        refuse(rows[kept & (amounts != 1)], lambda _: Refusal(Code.COUNT_NOT_BINARY, key), refused)
-
-    if len(indices):
-        places[np.array([form.indices is not None for form in forms]).repeat(counts)] = indices
-    named = joined([form.names for form in forms if form.names])
-    if len(named) == len(flat):
-        keys = name_keys(named)[kept]
-    else:
-        keys = index_keys(places[kept])
-        if named:
-            is_named = np.array([form.names is not None for form in forms]).repeat(counts)
-            keys[is_named[kept]] = name_keys(named)[kept[is_named]]
-    if len(keys) < len(flat):
-        counts = np.bincount(rows[kept], minlength=len(forms))
-    column = Column(presence(given), starts_of(counts), keys, ALL_ONES if by_presence else amounts[kept])
-    return Encoded(column, np.array([form.size for form in forms], np.int64), reaches)

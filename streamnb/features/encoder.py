@@ -14,14 +14,15 @@ from ..bayes.delta import Delta
 from ..bayes.fold import fold
 from ..bayes.rows import Rows, TabledRows, Targets
 from ..config.model import Settings
-from ..messages.events import Events, scalar_sources
-from ..messages.lists import Encoded
+from ..messages.events import Events
+from ..messages.plain_values import plain
 from ..messages.quoting import quoted
 from ..messages.refusals import Code, Refusal, Refused, accepted, refuse
-from ..messages.values import numbers, plain
-from . import columns
-from .labels import Labels
-from .numeric import encode_scalars
+from .conversion import numbers
+from .field_type import Encoded
+from .field_types import field_types
+from .labels import BatchLabels
+from .number import NumberField, encode_scalars
 from .registry import Registry
 from .sizes import Sizes
 from .times import event_times, refuse_future
@@ -42,12 +43,14 @@ class Encoder:
     def __init__(self, settings: Settings, seed: int | None = None) -> None:
         self.settings = settings
         self._model = settings.model
-        self._sources = self._model.sources
-        scalars = scalar_sources(self._model)
-        self._scalars = {name: self._model.fields[name] for name in scalars}
-        self._scalar_sources = list(scalars.values())
-        self._no_fields = Refusal(Code.NO_FIELDS, keys=", ".join(self._sources.values()))
-        self._sizes = Sizes(self._model)
+        self._types = field_types(self._model)
+        self._scalars = {
+            name: one for name, one in self._types.items() if isinstance(one, NumberField) and one.scalar
+        }
+        self._scalar_sources = [one.source for one in self._scalars.values()]
+        self._dense = {name for name, one in self._scalars.items() if one.field.traits.dense}
+        self._no_fields = Refusal(Code.NO_FIELDS, keys=", ".join(self._model.sources.values()))
+        self._sizes = Sizes(self._types)
         self._random = np.random.default_rng(seed)
         self._rows_folded = 0
 
@@ -61,7 +64,7 @@ class Encoder:
     def labeled(self, events: Events, registry: Registry, arrivals_s: Floats | None = None) -> Labeled:
         """For learning. `arrivals_s` stands in for missing event times, and defaults to now."""
         refused: Refused = {}
-        labels = Labels(events, self.settings, refused)
+        labels = BatchLabels(events, self.settings, refused)
         rows, encoded = self._encode(events, refused)
         refuse((~rows.has_any_field()).nonzero()[0], lambda _: self._no_fields, refused)
         weights = self._weights(events, refused)
@@ -94,23 +97,22 @@ class Encoder:
 
     def _field_values(self, events: Events, rows: list[int]) -> list[bytes]:
         chosen = events.take(rows)
-        named = [name for name, field in self._model.fields.items() if field.type != "number"]
-        values = [chosen.values(self._sources[name]) for name in named]
+        named = {name: one.source for name, one in self._types.items() if one.named_by_values}
+        values = list(map(chosen.values, named.values()))
         return [
             _packed(dict(zip(named, [column[i] for column in values], strict=True))) for i in range(len(rows))
         ]
 
     def _encode(self, events: Events, refused: Refused) -> tuple[Rows, dict[str, Encoded]]:
-        fields = self._model.fields
         table = events.numbers(self._scalar_sources) if self._scalars else np.empty(0)
         ready = encode_scalars(self._scalars, table) if self._scalars else {}
         encoded = {
-            name: ready.get(name) or columns.encode(fields[name], source, events.values(source), refused)
-            for name, source in self._sources.items()
+            name: ready.get(name) or one.encode(events.values(one.source), refused)
+            for name, one in self._types.items()
         }
         rows = Rows(events.count, {name: one.column for name, one in encoded.items()})
         self._limit(rows, refused)
-        if names := tuple([name for name in ready if fields[name].family == "gaussian"]):
+        if names := tuple([name for name in ready if name in self._dense]):
             if len(names) < len(table):
                 table = table[[name in names for name in self._scalars]]
             rows = TabledRows(rows.count, rows.columns, names, table)
@@ -157,7 +159,7 @@ class Encoder:
 
 
 def _packed(values: object) -> bytes:
-    """Names are a nicety, so a row that is long or that msgpack cannot hold goes without."""
+    """These values only name features, so a row that is long or that msgpack cannot hold keeps none."""
     try:
         packed = msgspec.msgpack.encode(values, enc_hook=plain)
     except (TypeError, ValueError, OverflowError, RecursionError):

@@ -9,11 +9,11 @@ from ..config.section import suggest
 from ..messages.events import PREVIOUS_LABEL, Events
 from ..messages.quoting import quoted
 from ..messages.refusals import Code, Refusal, Refused, accepted, refuse
-from ..messages.values import names
+from .conversion import names
 from .registry import Registry
 
 
-class Labels:
+class BatchLabels:
     """`new` and `old` give each event's label and previous label as an index into `names`, or -1.
 
     `old` is None if no event has one.

@@ -5,20 +5,19 @@ from collections.abc import Mapping
 import numpy as np
 
 from ..bayes.arrays import Bools
-from ..config.model import ModelConfig
-from ..messages.lists import Encoded
 from ..messages.refusals import Code, Refusal, Refused, accepted
+from .field_type import Encoded, FieldType
 from .registry import Registry
 
-# A number list's statistics are dense: classes times its size.
-LONGEST_NUMBER_LIST = 65_536
+# The most classes times dimensions, over the fields whose family keeps sums for each of both.
 MOST_MOMENTS = 1 << 22
 
 
 class Sizes:
-    def __init__(self, model: ModelConfig) -> None:
-        self._fields, self._sources = model.fields, model.sources
-        self._declared = {name: field.size for name, field in model.fields.items() if field.size}
+    def __init__(self, types: Mapping[str, FieldType]) -> None:
+        self._types = types
+        self._declared = {name: one.field.size for name, one in types.items() if one.field.size}
+        self._dense = [name for name, one in types.items() if one.field.traits.dense]
 
     def settle(
         self, encoded: dict[str, Encoded], weighty: Bools, registry: Registry, refused: Refused
@@ -50,15 +49,14 @@ class Sizes:
         for name, one in encoded.items():
             if one.lengths is None or (one.scalar and sizes.get(name) == 1):
                 continue
-            field, size = self._fields[name], sizes.get(name)
+            source, size = self._types[name].source, sizes.get(name)
             if size:
                 wrong, rule, longest = (one.lengths != size) & (one.lengths > 0), "the field's size", size
             else:
-                longest = LONGEST_NUMBER_LIST if field.type == "number" else 2**53
-                if field.family == "gaussian":
+                longest = self._types[name].largest_size
+                if name in self._dense:
                     longest = min(longest, MOST_MOMENTS // max(classes, 1))
                 wrong, rule = one.lengths > longest, "the most"
-            source = self._sources[name]
             for row in wrong.nonzero()[0].tolist():
                 refused.setdefault(
                     row, Refusal(Code.WRONG_LENGTH, source, count=one.lengths[row], rule=rule, limit=longest)
@@ -71,7 +69,5 @@ class Sizes:
         return sizes
 
     def most_classes(self, sizes: Mapping[str, int]) -> int:
-        dimensions = sum(
-            sizes.get(name, 0) for name, field in self._fields.items() if field.family == "gaussian"
-        )
+        dimensions = sum(sizes.get(name, 0) for name in self._dense)
         return max(MOST_MOMENTS // max(dimensions, 1), 2)

@@ -8,7 +8,7 @@ import numpy as np
 from ..bayes.arrays import Floats
 from ..messages.quoting import quoted
 from ..messages.refusals import Code, Refusal, RefusalError, Refused, refuse
-from ..messages.values import each, number_of, numbers, only
+from .conversion import each, number_of, numbers, only
 
 # As seconds this is the year 5138, and as milliseconds 1973.
 _MILLISECONDS_FROM = 1e11

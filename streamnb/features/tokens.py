@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..bayes.arrays import Bytes, Ints, Keys, Records, inline, kernel
-from ..messages.lists import lengths_of
 from .normalising import normalised
+from .ragged import lengths_of
 
 _UNCLASSIFIED, _WANTED, _SPACE, _WORD, _SINGLE, _MARK, _IGNORED = range(7)
 
@@ -98,12 +98,6 @@ def text_keys(texts: Sequence[str], ngrams: int, distinct: bool) -> tuple[Ints, 
     return starts, keys[: starts[-1]]
 
 
-def text_names(texts: Sequence[str], ngrams: int, distinct: bool) -> list[str]:
-    """The normalised wording behind each key that `text_keys` gives."""
-    data = normalised(texts).lower()
-    return _wording(data, _run(data, len(texts), ngrams, distinct, True)[2])
-
-
 def names_by_key(texts: Sequence[str], ngrams: int, wanted: Keys) -> dict[int, str]:
     """The wording of each key of these texts, or if any are `wanted`, only of those."""
     data = normalised(texts).lower()
@@ -111,13 +105,10 @@ def names_by_key(texts: Sequence[str], ngrams: int, wanted: Keys) -> dict[int, s
     places = dict(zip(keys.tolist(), range(len(keys)), strict=True))
     found = list(places.keys() & wanted.tolist() if len(wanted) else places)
     spans = spans[np.fromiter(map(places.__getitem__, found), np.int64, len(found))]
-    return dict(zip(found, _wording(data, spans), strict=True))
-
-
-def _wording(data: bytes, spans: Ints) -> list[str]:
-    return [
+    wording = [
         " ".join(data[start:stop].decode().split()) for start, stop in zip(*spans.T.tolist(), strict=True)
     ]
+    return dict(zip(found, wording, strict=True))
 
 
 def name_keys(names: Sequence[str]) -> Keys:

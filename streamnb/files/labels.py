@@ -7,9 +7,8 @@ from collections.abc import Iterable, Mapping
 
 from ..config.model import Settings
 from ..messages.events import Events
-from ..messages.quoting import quoted
-from ..messages.values import name_of
-from .phrases import counted, listed
+from ..messages.plain_values import name_of
+from ..messages.quoting import counted, listed, quoted
 
 _MOST_WARNINGS = 10
 

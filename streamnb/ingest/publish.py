@@ -10,8 +10,8 @@ import msgspec
 from ..broker.gaps import bridged, reached
 from ..broker.protocol import Batch, Headers, Offsets, OutOfRangeError, Producer, Reassigned
 from ..journal.backend import Backend
+from ..messages.plain_values import writable
 from ..messages.refusals import Code, Refusal, Refused
-from ..messages.values import writable
 from ..store.protocol import sequence
 
 Encode = Callable[[Any], bytes]

@@ -15,7 +15,7 @@ from ..features.registry import Registry
 from ..journal.commits import CLASSES, Journal
 from ..journal.header import Header
 from ..late_labels import join
-from ..messages.python_events import Event, Given
+from ..messages.python_events import Event, PythonEvents
 from ..messages.refusals import Code, Refusal, Refused
 from .publish import ENCODERS, UNWRITABLE
 
@@ -42,7 +42,7 @@ class Outgoing:
         self._passed = Registry(0)
 
     def checked(
-        self, given: Given, config: Config, journal: Journal, header: Header | None, labeled: bool
+        self, given: PythonEvents, config: Config, journal: Journal, header: Header | None, labeled: bool
     ) -> list[Raw]:
         """Each event as msgpack. Raises EventError if any is refused."""
         if header:

@@ -18,9 +18,9 @@ from ..features.registry import Registry
 from ..journal.commits import Journal
 from ..journal.header import Header
 from ..messages.events import PREVIOUS_LABEL, Events
+from ..messages.plain_values import name_of, plain
 from ..messages.quoting import quoted
 from ..messages.refusals import Code, Refusal, Refused
-from ..messages.values import name_of, plain
 from ..store.protocol import Change
 from .ledger import Account, Copy, Given, Ledger, Remembered
 

@@ -16,7 +16,7 @@ from ..errors import UnavailableError
 from ..ingest.publish import UNWRITABLE
 from ..journal.commits import Journal
 from ..messages.events import Events
-from ..messages.values import plain
+from ..messages.plain_values import plain
 from .join import id_keys
 from .ledger import Ledger, Remembered
 

@@ -60,7 +60,7 @@ class Decoded:
 
 
 @dataclass
-class Outline:
+class MessageOutline:
     """What becomes known of a batch's messages as it is read."""
 
     is_json: Bools

@@ -13,12 +13,12 @@ import msgspec
 import numpy as np
 
 from ..config.service import Config
-from .decoded import Decoded, Outline, PlacedRefusal
-from .events import keys_read, numeric_keys
-from .foreign import Foreign
-from .gathered import Columns, Gathered, transposed
+from .decoded import Decoded, MessageOutline, PlacedRefusal
+from .events import keys_read, read_once
+from .other_formats import OtherFormats
 from .parsing import is_json, parse
 from .quoting import quoted
+from .record_columns import KeyValues, RecordColumns, transposed
 from .refusals import Code, Refusal, RefusalError
 
 _UNREADABLE = msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError
@@ -47,15 +47,16 @@ class _Shape:
 class Decoder:
     """Decodes straight into records that have only the keys which the model reads."""
 
-    def __init__(self, config: Config, labeled: bool) -> None:
+    def __init__(self, config: Config, labeled: bool, scalar_sources: Sequence[str] = ()) -> None:
+        """The values of `scalar_sources` are expected to be numbers, and go straight into an array."""
         self._limits = config.limits
-        numeric = numeric_keys(config.model, labeled)
+        numeric = read_once(config.model, labeled, scalar_sources)
         self._keys = list(dict.fromkeys(numeric + keys_read(config.model, labeled)))
         self._numeric = len(numeric)
         self._typed = _Shape(self._keys, len(numeric), self._limits.events_per_list)
         self._untyped = _Shape(self._keys, 0, self._limits.events_per_list) if numeric else self._typed
         other_formats = config.messages.registry or config.messages.decoder_for(labeled)
-        self._foreign = Foreign(config.messages, labeled) if other_formats else None
+        self._others = OtherFormats(config.messages, labeled) if other_formats else None
 
     def decode(
         self, values: Sequence[bytes | None], headers: Callable[[], Sequence[Any]] | None = None
@@ -64,18 +65,18 @@ class Decoder:
 
         Raises UnavailableError or DeniedError if a Schema Registry or a decoder cannot do its part.
         """
-        if self._foreign and headers:
-            return self._decode_foreign(self._foreign, values, headers())
+        if self._others and headers:
+            return self._decode_others(self._others, values, headers())
         return self._decode_plain(values)
 
-    def _decode_foreign(
-        self, foreign: Foreign, values: Sequence[bytes | None], headers: Sequence[Any]
+    def _decode_others(
+        self, others: OtherFormats, values: Sequence[bytes | None], headers: Sequence[Any]
     ) -> Decoded:
         plain, rewritten, reasons = list(values), {}, {}
         for message, value in enumerate(values):
             try:
                 if value and len(value) <= self._limits.message_bytes:  # noqa: SIM102
-                    if packed := foreign.rewritten(value, headers[message]):
+                    if packed := others.rewritten(value, headers[message]):
                         plain[message] = rewritten[message] = packed
             except RefusalError as error:
                 plain[message], reasons[message] = None, error.refusal
@@ -92,22 +93,22 @@ class Decoder:
         return replace(decoded, empty_lists=empty, unreadable=unreadable, rewritten=rewritten)
 
     def _decode_plain(self, values: Sequence[bytes | None]) -> Decoded:
-        gathered = Gathered(self._keys, self._numeric, len(values))
-        outline = Outline(np.zeros(len(values), bool))
+        columns = RecordColumns(self._keys, self._numeric, len(values))
+        outline = MessageOutline(np.zeros(len(values), bool))
         first = 0
         while first < len(values):
             stop = first + _BYTES_AT_ONCE // (len(values[first] or b"") + _OBJECT_BYTES) + 1
             part = values[first:stop]
             if (items := self._sound_items(part)) is not None:
                 outline.is_json[first:stop] = is_json(part[0])
-                gathered.add(self._columns(items, part, first, outline), partial(self._as_sent, part))
+                columns.add(self._columns(items, part, first, outline), partial(self._as_sent, part))
             else:
-                gathered.add(self._columns(self._items(part, first, outline), part, first, outline))
+                columns.add(self._columns(self._items(part, first, outline), part, first, outline))
             first = stop
-        return outline.decoded(gathered.events())
+        return outline.decoded(columns.events())
 
-    def _as_sent(self, values: Sequence[bytes | None]) -> Columns:
-        outline = Outline(np.zeros(len(values), bool))
+    def _as_sent(self, values: Sequence[bytes | None]) -> KeyValues:
+        outline = MessageOutline(np.zeros(len(values), bool))
         return self._columns(self._items(values, 0, outline), values, 0, outline)
 
     def _sound_items(self, values: Sequence[Any]) -> list[Any] | None:
@@ -121,8 +122,8 @@ class Decoder:
         return None
 
     def _columns(
-        self, items: list[Any], values: Sequence[bytes | None], first: int, outline: Outline
-    ) -> Columns:
+        self, items: list[Any], values: Sequence[bytes | None], first: int, outline: MessageOutline
+    ) -> KeyValues:
         with suppress(TypeError):
             return transposed(items)
         records = []
@@ -141,7 +142,7 @@ class Decoder:
                     outline.empty_lists.append(message)
         return transposed(records)
 
-    def _items(self, values: Sequence[Any], first: int, outline: Outline) -> list[Any]:
+    def _items(self, values: Sequence[Any], first: int, outline: MessageOutline) -> list[Any]:
         """Each message's record or list of records, or () if it is unreadable."""
         items: list[Any] = []
         shape, encodings = self._untyped, outline.is_json[first : first + len(values)]

@@ -1,15 +1,14 @@
 """A batch of events, read a key at a time."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..bayes.arrays import Floats
 from ..config.model import ModelConfig
-from .lists import joined
-from .values import floats, scalars
+from .floats import floats, scalars
 
 PREVIOUS_LABEL = "previous_label"
 
@@ -28,20 +27,17 @@ def keys_read(model: ModelConfig, labeled: bool) -> list[str]:
     )
 
 
-def scalar_sources(model: ModelConfig) -> dict[str, str]:
-    """The sources of the number fields that are not declared to be lists."""
-    fields = model.fields
-    return {
-        name: source
-        for name, source in model.sources.items()
-        if fields[name].type == "number" and (fields[name].size or 1) == 1
-    }
-
-
-def numeric_keys(model: ModelConfig, labeled: bool) -> list[str]:
-    """Those of `keys_read` that one such field reads, and nothing else does."""
+def read_once(model: ModelConfig, labeled: bool, sources: Iterable[str]) -> list[str]:
+    """Those of the fields' `sources` that are top-level keys, and that nothing else in the model reads."""
     readers = Counter(path.partition(".")[0] for path in _paths(model, labeled))
-    return [source for source in scalar_sources(model).values() if readers[source] == 1]
+    return [source for source in sources if readers[source] == 1]
+
+
+def joined(lists: Iterable[Iterable[Any]]) -> list[Any]:
+    flat: list[Any] = []
+    for items in lists:
+        flat.extend(items)
+    return flat
 
 
 class Events:

@@ -9,8 +9,8 @@ import numpy as np
 from ..bayes.arrays import Floats
 from ..errors import EventError
 from .events import Events
+from .floats import floats
 from .quoting import quoted
-from .values import floats
 
 
 class Frame(Protocol):
@@ -23,7 +23,7 @@ def is_pandas(value: object, kind: str) -> bool:
     return isinstance(value, getattr(sys.modules.get("pandas"), kind, ()))
 
 
-class Columns:
+class FrameColumns:
     """A DataFrame's columns by name, each converted when it is first read."""
 
     def __init__(self, frame: Any) -> None:

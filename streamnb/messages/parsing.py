@@ -5,7 +5,6 @@ from typing import Any
 
 import msgspec
 
-from .foreign import is_framed
 from .quoting import quoted
 from .refusals import Code, RefusalError
 
@@ -15,6 +14,11 @@ _JSON_OPENINGS = frozenset(b"{[ \t\r\n\xef")
 
 def is_json(value: bytes | None) -> bool:
     return bool(value) and value[0] in _JSON_OPENINGS  # type: ignore[index]
+
+
+def is_framed(value: bytes) -> bool:
+    """As for a Schema Registry: a zero byte and a schema's id. No msgpack map or JSON begins so."""
+    return len(value) >= 5 and value[0] == 0
 
 
 def parse(value: bytes | None) -> Any:

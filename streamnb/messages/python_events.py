@@ -11,9 +11,9 @@ import numpy as np
 from ..errors import EventError
 from . import frames
 from .events import Events
+from .plain_values import name_of
 from .quoting import quoted
 from .refusals import Code, Refusal, Refused
-from .values import name_of
 
 Event = Mapping[str, Any]
 Many = Iterable[Event] | frames.Frame
@@ -22,17 +22,19 @@ BATCH_EVENTS = 20_000
 
 
 @dataclass(slots=True)
-class Batch:
+class EventBatch:
     events: Events
     first: int
     """The place of its first event among all that were given."""
-    source: Sequence[Event] | frames.Columns
+    source: Sequence[Event] | frames.FrameColumns
 
     def records(self) -> Sequence[Event]:
-        return self.source.records() if isinstance(self.source, frames.Columns) else self.source
+        return self.source.records() if isinstance(self.source, frames.FrameColumns) else self.source
 
 
-class Given:
+class PythonEvents:
+    """What was passed to one call, read in batches whatever its form."""
+
     def __init__(self, events: Event | Many) -> None:
         self._events: Any = (
             frames.event_of(events)
@@ -42,14 +44,14 @@ class Given:
         self.is_one = isinstance(self._events, Mapping)
         self.frame: Any = events if frames.is_pandas(events, "DataFrame") else None
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[EventBatch]:
         """At least one, which may be empty. Only the current one is held in memory."""
         if self.is_one:
-            yield Batch(Events.of([self._events]), 0, [self._events])
+            yield EventBatch(Events.of([self._events]), 0, [self._events])
         elif self.frame is not None:
             for first in range(0, max(len(self.frame), 1), BATCH_EVENTS):
-                columns = frames.Columns(self.frame.iloc[first : first + BATCH_EVENTS])
-                yield Batch(columns.events(), first, columns)
+                columns = frames.FrameColumns(self.frame.iloc[first : first + BATCH_EVENTS])
+                yield EventBatch(columns.events(), first, columns)
         else:
             if isinstance(self._events, str | bytes) or not isinstance(self._events, Iterable):
                 raise EventError(str(_not_an_event(self._events)))
@@ -64,7 +66,7 @@ class Given:
                     }
                     self.raise_first(odd, first)
                 if items or not first:
-                    yield Batch(Events.of(items), first, items)
+                    yield EventBatch(Events.of(items), first, items)
                 if len(items) < BATCH_EVENTS:
                     return
 
@@ -82,15 +84,15 @@ class Given:
         return answers[0] if self.is_one else answers
 
 
-def as_written(setting: Any) -> Any:
+def plain_settings(setting: Any) -> Any:
     """A setting from Python as a file would have it: NumPy's numbers as plain ones, and classes named by text."""
     if isinstance(setting, Mapping):
-        return {_key(key): as_written(value) for key, value in setting.items()}
+        return {_key(key): plain_settings(value) for key, value in setting.items()}
     return setting.tolist() if isinstance(setting, np.generic | np.ndarray) else setting
 
 
 def _key(key: Any) -> Any:
-    key = as_written(key)
+    key = plain_settings(key)
     return name_of(key) if isinstance(key, int | float) and math.isfinite(key) else key
 
 

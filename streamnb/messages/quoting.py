@@ -1,6 +1,8 @@
-"""How values and other libraries' errors appear in a sentence."""
+"""How users' values, counts and other libraries' errors appear in a sentence."""
 
 import reprlib
+import shlex
+from collections.abc import Iterable
 
 
 class _Brief(reprlib.Repr):
@@ -23,3 +25,18 @@ def quoted(value: object) -> str:
 
 def described(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"[:300]
+
+
+def argument(text: str) -> str:
+    """The text as a user would type it in a shell."""
+    return shlex.quote(quoted(text)[1:-1])
+
+
+def listed(names: Iterable[str], most: int = 12) -> str:
+    shown = list(names)
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(map(quoted, shown[:most])) + rest
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"

@@ -13,10 +13,10 @@ from confluent_kafka.schema_registry.error import SchemaRegistryError
 
 from ..config.messages import MessagesConfig
 from ..errors import ConfigError, DeniedError, EventError, StreamnbError, UnavailableError
+from .other_formats import Read
 from .protobuf import ProtobufReader
 from .quoting import described
 from .refusals import Code, RefusalError
-from .values import Read
 
 # The registry's own codes for a subject, version or schema that it lacks. A bare 404 is some other server's.
 _NOT_FOUND = (40401, 40402, 40403)

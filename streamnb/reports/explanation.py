@@ -10,9 +10,9 @@ from ..bayes.arrays import Floats, Ints, starts_of
 from ..bayes.model import Model
 from ..bayes.rows import Column, Rows
 from ..bayes.terms import SparseTerms
-from ..features.names import feature_names
+from ..features.field_types import field_type
+from ..features.ragged import positions
 from ..messages.events import Events
-from ..messages.lists import positions
 
 SHOWN = 20
 _SCORES_AT_ONCE = 1 << 18
@@ -94,6 +94,7 @@ def _names(parts: list[_Part], entries: Ints) -> tuple[list[str], list[str]]:
 
 def _parts(model: Model, name: str, events: Events, column: Column, pairs: Ints) -> Iterator[_Part]:
     field, terms = model.settings.model.fields[name], model.terms.fields[name]
+    kind = field_type(model.settings.model, name)
     owners, amounts = column.row_of_each(), model.likelihood(name).amounts(column)
     weights: Floats = np.empty(len(owners))
     step = _SCORES_AT_ONCE // len(model.view.labels) + 1
@@ -104,7 +105,7 @@ def _parts(model: Model, name: str, events: Events, column: Column, pairs: Ints)
         weights[span] = both[:, 0] - both[:, 1]
     counted = weights.nonzero()[0]
     weights = weights[counted]
-    if field.type == "text" and not field.binary:
+    if kind.repeats:
         # A word that a text has twice is one contribution.
         pairings = column.keys[counted] + owners[counted].view(np.uint64)
         _, firsts, same = np.unique(pairings, return_index=True, return_inverse=True)
@@ -114,8 +115,8 @@ def _parts(model: Model, name: str, events: Events, column: Column, pairs: Ints)
 
     def names(entries: Ints) -> list[str]:
         keys, size = column.keys[counted[entries]], model.sizes.get(name, 0)
-        values = [] if field.type == "number" else events.values(field.source or name)
-        features = list(map(feature_names(field, values, keys, size).get, keys.tolist(), repeat("")))
+        values = events.values(kind.source) if kind.named_by_values else []
+        features = list(map(kind.names(values, keys, size).get, keys.tolist(), repeat("")))
         if field.family != "gaussian":
             return features
         numbers = amounts[counted[entries]].tolist()

@@ -11,7 +11,7 @@ from msgspec import Struct
 from ..bayes.delta import net
 from ..bayes.model import Model
 from ..bayes.terms import GaussianTerms
-from ..features.names import feature_names
+from ..features.field_types import field_type
 
 FEW_EXAMPLES = 10
 
@@ -85,9 +85,9 @@ def sampled_values(model: Model, name: str) -> list[Any]:
 
 def _telling_features(model: Model, name: str, top: int) -> Iterator[tuple[int, str, float]]:
     """Only the sampled rows' features have names, but a feature that tells much is seldom rare."""
-    table, field = model.view.tables[name], model.settings.model.fields[name]
-    binned = table.slots["key"][table.features()] if field.type == "number" else np.empty(0, np.uint64)
-    names = feature_names(field, sampled_values(model, name), binned, table.size)
+    table, kind = model.view.tables[name], field_type(model.settings.model, name)
+    binned = np.empty(0, np.uint64) if kind.named_by_values else table.slots["key"][table.features()]
+    names = kind.names(sampled_values(model, name), binned, table.size)
     slots = table.find(np.fromiter(names, np.uint64, len(names)))
     keys, classes, sums = table.cells_of(slots[slots >= 0])
     rows, sums = net(table.rows), np.maximum(sums, 0)

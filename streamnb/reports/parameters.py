@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..bayes.model import Model
-from ..features.names import feature_names
+from ..features.field_types import field_type
 from ..features.tokens import index_keys
 from .inspection import sampled_values
 from .theta import Theta
@@ -31,8 +31,8 @@ def _field(model: Model, name: str, most: int) -> dict[str, Any]:
     facts: dict[str, Any] = {"type": field.type, "family": field.family}
     if field.family == "gaussian":
         return facts | {"theta": theta.matrix().tolist(), "variance": theta.variance.tolist()}
-    table = model.view.tables[name]
-    positions = table.size if field.type == "counts" else 0
+    table, kind = model.view.tables[name], field_type(model.settings.model, name)
+    positions = table.size if kind.indexed else 0
     if 0 < positions <= most:
         keys, count = theta.keys, positions
         names = dict(zip(index_keys(np.arange(positions)).tolist(), map(str, range(positions)), strict=True))
@@ -42,7 +42,7 @@ def _field(model: Model, name: str, most: int) -> dict[str, Any]:
         keys = keys[table.find(keys) >= 0]
         count = max(positions, len(keys))
     keys = keys[:most]
-    names = feature_names(field, sampled_values(model, name), keys, table.size) | names
+    names = kind.names(sampled_values(model, name), keys, table.size) | names
     return facts | {
         "theta": theta.of_keys(keys).tolist(),
         "features": [names.get(key) for key in keys.tolist()],

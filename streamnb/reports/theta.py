@@ -9,10 +9,8 @@ from ..bayes.arrays import Floats, Keys
 from ..bayes.model import Model
 from ..bayes.rows import ALL_ONES
 from ..bayes.terms import GaussianTerms
-from ..features import columns
-from ..features.numeric import bin_keys
-from ..features.tokens import index_keys, name_keys, text_keys
-from ..messages.values import name_of
+from ..features.field_types import field_type
+from ..features.tokens import index_keys
 
 
 class Theta:
@@ -26,22 +24,14 @@ class Theta:
     def __init__(self, model: Model, name: str) -> None:
         self._model, self._name = model, name
         self._field = model.settings.model.fields[name]
+        self._type = field_type(model.settings.model, name)
 
     def __getitem__(self, feature: Any) -> Floats:
         if self._field.family == "gaussian":
             return self.matrix()[:, feature]
-        if self._field.type == "text":
-            words = len(text_keys([feature], 1, False)[1])
-            keys = text_keys([feature], words or 1, False)[1][words - 1 : words]
-        elif self._field.type == "number":
-            dimension, value = feature if isinstance(feature, tuple) else (0, feature)
-            keys = bin_keys(np.array([dimension], np.uint64), np.array([value], np.float64))
-        else:
-            keys = (columns.category_keys if self._field.type == "category" else name_keys)(
-                [name_of(feature)]
-            )
+        keys = self._type.key_of(feature)
         table = self._model.view.tables[self._name]
-        if not len(keys) or (table.find(keys)[0] < 0 and not (self._field.type == "counts" and table.size)):
+        if not len(keys) or (table.find(keys)[0] < 0 and not (self._type.indexed and table.size)):
             raise KeyError(feature)
         return self.of_keys(keys)[:, 0]
 
@@ -51,7 +41,7 @@ class Theta:
         table = self._model.view.tables[self._name]
         seen = np.sort(table.slots["key"][table.features()])
         seen = seen[table.find(seen) >= 0]
-        if self._field.type != "counts" or not table.size:
+        if not self._type.indexed or not table.size:
             return seen
         positions = index_keys(np.arange(table.size))
         return np.concatenate([positions, np.setdiff1d(seen, positions)])

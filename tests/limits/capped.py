@@ -14,6 +14,7 @@ from streamnb.bayes.model import Model
 from streamnb.config.section import build
 from streamnb.config.service import Config
 from streamnb.features.encoder import Encoder
+from streamnb.features.field_types import scalar_sources
 from streamnb.features.registry import Registry
 from streamnb.journal.contents import delta_of
 from streamnb.messages.decoder import Decoder
@@ -25,7 +26,7 @@ CPU_SECONDS = 15
 def learn(config, messages):
     """A trainer's, the merger's and a scorer's work on one batch. Returns the model and the refusals."""
     encoder, model = Encoder(config.settings, seed=0), Model(config.settings)
-    decoded = Decoder(config, labeled=True).decode(messages)
+    decoded = Decoder(config, labeled=True, scalar_sources=scalar_sources(config.model)).decode(messages)
     labeled = encoder.labeled(decoded.events, Registry(config.limits.classes))
     if len(labeled.targets.rows):
         model.merge(delta_of(wire.encode(encoder.fold(labeled, decoded.events))))

@@ -28,11 +28,12 @@ from streamnb.config.section import build
 from streamnb.config.service import Config
 from streamnb.errors import FormatError, NoModelError
 from streamnb.features.encoder import Encoder
-from streamnb.features.tokens import text_keys, text_names
+from streamnb.features.tokens import text_keys
 from streamnb.journal import export
 from streamnb.journal.contents import Chunks, Contents, delta_of
 from streamnb.messages.events import Events
 from streamnb.messages.parsing import list_items
+from tests.features.wording import text_names
 from tests.states import MIXED_FIELDS, mixed
 
 from . import mutations

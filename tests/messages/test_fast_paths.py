@@ -21,13 +21,14 @@ from streamnb.config.section import build
 from streamnb.config.service import Config
 from streamnb.features import counts, normalising
 from streamnb.features.encoder import Encoder
-from streamnb.features.numeric import bin_keys, bin_name
+from streamnb.features.field_types import scalar_sources
+from streamnb.features.number import bin_keys, bin_name
 from streamnb.features.registry import Registry
 from streamnb.features.tokens import name_keys, text_keys
 from streamnb.messages import decoder
 from streamnb.messages.decoder import Decoder
 from streamnb.messages.events import Events
-from streamnb.messages.frames import Columns
+from streamnb.messages.frames import FrameColumns
 from streamnb.messages.parsing import parse
 
 BINNED = {"type": "number", "family": "binned"}
@@ -94,7 +95,7 @@ def learned(config, events):
 def test_messages_fold_as_their_events_do_one_value_at_a_time(model, values, part_bytes):
     config = build(Config, {"model": MODELS[model]})
     with patch.object(decoder, "_BYTES_AT_ONCE", part_bytes):
-        decoded = Decoder(config, labeled=True).decode(values)
+        decoded = Decoder(config, labeled=True, scalar_sources=scalar_sources(config.model)).decode(values)
     read = list(plainly_read(values))
     events = [event for event, _, _ in read]
     assert list(zip(decoded.messages, decoded.places, strict=True)) == [one[1:] for one in read]
@@ -109,7 +110,7 @@ def test_a_bad_message_late_in_a_batch_is_refused_at_its_own_place():
     config = build(Config, {"model": MODELS["numbers"]})
     values = [msgpack.packb({"label": "a", "x": i}) for i in range(3000)]
     values[1500], values[2999] = b"\xc1", msgpack.packb([{"label": "a", "x": 1}, {"label": "a", "x": True}])
-    decoded = Decoder(config, labeled=True).decode(values)
+    decoded = Decoder(config, labeled=True, scalar_sources=scalar_sources(config.model)).decode(values)
     refusals = decoded.refusals(Encoder(config.settings).labeled(decoded.events, Registry(10)).refused)
     assert [(one.message, one.index) for one in refusals] == [(1500, None), (2999, 1)]
     assert refusals[1].reason == "x is True, not a number"
@@ -148,7 +149,7 @@ def test_a_frame_gives_the_numbers_that_its_rows_give():
             "inner": [{"x": 1}, None],
         }
     )
-    paths, columns = [*frame.columns, "inner.x", "absent"], Columns(frame)
+    paths, columns = [*frame.columns, "inner.x", "absent"], FrameColumns(frame)
     np.testing.assert_array_equal(
         columns.events().numbers(paths), Events.of(columns.records()).numbers(paths)
     )
@@ -176,11 +177,11 @@ SPARSE = st.builds(
 @given(st.lists(SPARSE | st.sampled_from([None, [1, 0, 2], {"a": 1}, "text"]), max_size=4))
 def test_indices_checked_together_are_refused_as_each_row_would_be(values):
     together, alone = {}, {}
-    encoded = counts.encode_counts(Field("counts"), "x", values, together)
+    encoded = counts.CountsField(Field("counts"), "x").encode(values, together)
     counts.each(values, counts._checked_form, "x", alone)
     assert together == alone
     sound = [None if row in alone else value for row, value in enumerate(values)]
-    assert wire.encode(encoded) == wire.encode(counts.encode_counts(Field("counts"), "x", sound, {}))
+    assert wire.encode(encoded) == wire.encode(counts.CountsField(Field("counts"), "x").encode(sound, {}))
 
 
 TRICKY = "aA Éßİﬁ，Ａ㈱ﷺ字ｶﾞ각\u1100\u1161\u11a8e\u0301\u0323\u0f73\u0b47\u0b3e\ud83d\0…👍🏽"

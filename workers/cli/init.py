@@ -54,8 +54,7 @@ def init(
 
 
 def _describe(found: "Inference", target: Path) -> None:
-    from streamnb.files.phrases import listed
-    from streamnb.messages.quoting import quoted
+    from streamnb.messages.quoting import listed, quoted
 
     model = found.model
     say(f"wrote {target}, from {found.rows:,} rows")

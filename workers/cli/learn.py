@@ -43,8 +43,8 @@ def learn(
 ) -> None:
     """Send labeled rows, and return once the model has them. Safe to repeat after an interruption."""
     from streamnb.files import labels, ledger
-    from streamnb.files.phrases import counted
     from streamnb.journal.backend import Backend
+    from streamnb.messages.quoting import counted
 
     from ..merger.worker import Merger
     from ..runtime.host import ForkedWorkers, LocalWorkers, drain

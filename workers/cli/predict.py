@@ -34,9 +34,8 @@ def predict(
     from streamnb.features.encoder import Encoder
     from streamnb.files import labels
     from streamnb.files.output import PredictionTable
-    from streamnb.files.phrases import listed
     from streamnb.messages.events import Events
-    from streamnb.messages.quoting import quoted
+    from streamnb.messages.quoting import listed, quoted
     from streamnb.reports.predictions import answer
 
     if top not in (None, "all") and not str(top).isdecimal():

@@ -27,8 +27,8 @@ def send(
     pack: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="Events in each message.")] = 1,
 ) -> None:
     """Publish rows to a topic."""
-    from streamnb.files.phrases import counted
     from streamnb.ingest import publish
+    from streamnb.messages.quoting import counted
 
     inputs, topic = Inputs(call.config, labeled=to == "labeled"), getattr(call.config.topics, to)
     inputs.require(files)

@@ -9,6 +9,7 @@ from streamnb.broker.timer import Timer
 from streamnb.dead_letters.delivery import DeadLetters
 from streamnb.errors import GapError, NoModelError
 from streamnb.features.encoder import Encoder
+from streamnb.features.field_types import scalar_sources
 from streamnb.journal.backend import Backend
 from streamnb.journal.replica import Replica
 from streamnb.late_labels import join
@@ -39,7 +40,11 @@ class Scorer(Worker):
             self._group, self._topic
         )
         self._uncommitted_starts = self._at_start.end_offsets if skips_backlog else {}
-        self._decoder = Decoder(join.decoding(self.config, labeled=False), labeled=False)
+        self._decoder = Decoder(
+            join.decoding(self.config, labeled=False),
+            labeled=False,
+            scalar_sources=scalar_sources(self.config.model),
+        )
         self._memory = Memory(self.config, self._journal)
         self._encoder = Encoder(self.config.settings)
         self._dead_letters = DeadLetters(backend, self._topic, self.log)

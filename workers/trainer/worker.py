@@ -11,6 +11,7 @@ from streamnb.broker.timer import Timer
 from streamnb.dead_letters.copies import Copies
 from streamnb.dead_letters.delivery import DeadLetters
 from streamnb.features.encoder import Encoder
+from streamnb.features.field_types import scalar_sources
 from streamnb.files.fences import Fences
 from streamnb.files.tags import outdated, tags_of
 from streamnb.journal.backend import Backend
@@ -52,7 +53,11 @@ class Trainer(Worker):
         self._owns_group = self._group.is_own()
         self._journal.open(self._fold_settings)
         self._ends = backend.topic(topic).end_offsets
-        self._decoder = Decoder(join.decoding(self.config, labeled=True), labeled=True)
+        self._decoder = Decoder(
+            join.decoding(self.config, labeled=True),
+            labeled=True,
+            scalar_sources=scalar_sources(self.config.model),
+        )
         self._encoder = Encoder(self.config.settings)
         self._dead_letters = DeadLetters(backend, topic, self.log)
         self._late_letters = DeadLetters(backend, topic, self.log)

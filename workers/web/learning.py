@@ -14,6 +14,7 @@ from streamnb.broker.gaps import reached
 from streamnb.broker.protocol import Offsets
 from streamnb.config.section import seconds
 from streamnb.features.encoder import Encoder
+from streamnb.features.field_types import scalar_sources
 from streamnb.features.registry import Registry
 from streamnb.ingest.publish import LIST_BYTES
 from streamnb.journal.backend import Backend
@@ -58,7 +59,7 @@ class Learning:
     def __init__(self, backend: Backend, replica: Replica) -> None:
         self._backend, self._config = backend, backend.config
         self._replica = replica
-        self._decoder = Decoder(self._config, labeled=True)
+        self._decoder = Decoder(self._config, labeled=True, scalar_sources=scalar_sources(self._config.model))
         self._encoder = Encoder(self._config.settings)
         self._batcher = Batcher(self._publish_soon, _BATCH_BYTES)
         # A thread of its own, so that a broker that is away holds up nothing else.

@@ -6,6 +6,8 @@ from typing import Any
 import msgspec
 
 from streamnb.config.service import Config
+from streamnb.features.category import CategoryField
+from streamnb.features.field_types import field_types
 from streamnb.messages.events import PREVIOUS_LABEL
 from streamnb.reports.predictions import Prediction
 
@@ -13,13 +15,7 @@ from .learning import Receipt
 
 Schema = dict[str, Any]
 
-_NAME: Schema = {"type": ["string", "number", "boolean", "null"]}
-_VALUES: dict[str, Schema] = {
-    "text": {"type": ["string", "null"]},
-    "counts": {"type": ["array", "object", "null"], "items": {"type": "number"}},
-    "number": {"type": ["number", "array", "null"], "items": {"type": ["number", "null"]}},
-    "category": _NAME,
-}
+_NAME = CategoryField.json_schema
 _ERROR: Schema = {
     "type": "object",
     "required": ["error"],
@@ -75,7 +71,7 @@ def _get(name: str, summary: str, response: Schema, **more: Any) -> Schema:
 def description(config: Config) -> Schema:
     model = config.model
     event = {model.id: {"description": "Any value. The prediction repeats it."}} | {
-        source: _VALUES[model.fields[name].type] for name, source in model.sources.items()
+        one.source: one.json_schema for one in field_types(model).values()
     }
     labeled = event | {model.label: _NAME, PREVIOUS_LABEL: _NAME}
     if model.weight:

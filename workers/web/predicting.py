@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from streamnb.config.service import ScorerConfig
 from streamnb.errors import NoModelError
 from streamnb.features.encoder import Encoder
+from streamnb.features.field_types import scalar_sources
 from streamnb.ingest.publish import ENCODERS, UNWRITABLE
 from streamnb.journal.backend import Backend
 from streamnb.journal.replica import Replica, Version
@@ -50,7 +51,9 @@ class Predicting:
         self._vitals = vitals
         self._config = config
         self._replica = replica
-        self._decoder = Decoder(join.decoding(config, labeled=False), labeled=False)
+        self._decoder = Decoder(
+            join.decoding(config, labeled=False), labeled=False, scalar_sources=scalar_sources(config.model)
+        )
         self._encoder = Encoder(config.settings)
         self._batcher = Batcher(self._score_soon, _BATCH_BYTES)
         self._options = lru_cache(64)(self._parse_options)

@@ -12,9 +12,8 @@ from ...config.files import FileOptions
 from ...config.model import Field, ModelConfig
 from ...config.section import suggest
 from ...errors import ConfigError
-from ...messages.quoting import quoted
+from ...messages.quoting import argument, listed, quoted
 from ..labels import lookalikes
-from ..phrases import argument, listed
 from ..read.cells import Converter, label_of
 from ..read.chunk import Event, cell_of, cells_of
 from ..read.columns import Wanted, loose

@@ -9,8 +9,7 @@ import msgspec
 from ...config.families import families_of
 from ...config.files import FileOptions
 from ...config.model import Field, ModelConfig
-from ...messages.quoting import quoted
-from ..phrases import listed
+from ...messages.quoting import listed, quoted
 
 
 def render(

@@ -8,8 +8,7 @@ import msgspec
 
 from ...config.files import FileOptions
 from ...errors import ConfigError
-from ...messages.quoting import quoted
-from ..phrases import argument
+from ...messages.quoting import argument, quoted
 from . import json_events, numbers
 from .columns import Kind
 

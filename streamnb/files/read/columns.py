@@ -8,10 +8,11 @@ from typing import Literal
 from ...config.files import FileOptions
 from ...config.model import ModelConfig
 from ...errors import ConfigError
-from ...messages.quoting import quoted
-from ..phrases import listed
+from ...features.field_type import CellForm
+from ...features.field_types import field_types
+from ...messages.quoting import listed, quoted
 
-Kind = Literal["text", "counts", "number", "category", "label", "plain"]
+Kind = CellForm | Literal["label", "plain"]
 NAME_THEM = "Name the label and the fields under [model] in streamnb.toml, which `streamnb init` writes."
 
 
@@ -44,7 +45,7 @@ class Wanted:
             self.kinds["previous_label"] = "label"
             if model.weight:
                 self.kinds[model.weight] = "number"
-            self.kinds |= {source: model.fields[name].type for name, source in model.sources.items()}
+            self.kinds |= {one.source: one.cell_form for one in field_types(model).values()}
             self.fields = list(model.sources.values())
         if self.label:
             self.kinds[self.label] = "label"

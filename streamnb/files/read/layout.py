@@ -8,12 +8,11 @@ from msgspec import Struct
 
 from ...config.files import FileOptions
 from ...errors import ConfigError
-from ...messages.quoting import quoted
-from ..phrases import listed
+from ...messages.quoting import listed, quoted
 from .chunk import ROW_CHARACTERS
 from .columns import Wanted, loose
-from .records import QUOTES, split
 from .source import OVERLONG
+from .splitting import QUOTES, split
 
 SAMPLE_LINES = 200
 NO_HEADER = (

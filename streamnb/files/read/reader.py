@@ -9,7 +9,7 @@ from pathlib import PurePath
 from ...config.files import FileOptions, Format
 from ...config.model import ModelConfig
 from ...errors import ConfigError
-from ..phrases import listed
+from ...messages.quoting import listed
 from . import json_events, parquet
 from .chunk import Chunk, Event, rows_of
 from .columns import NAME_THEM, Wanted

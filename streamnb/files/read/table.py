@@ -6,15 +6,14 @@ from itertools import chain, compress, repeat
 from typing import Any
 
 from ...config.files import FileOptions
-from ...messages.quoting import quoted
-from ..phrases import counted
+from ...messages.quoting import counted, quoted
 from .cells import Converter
 from .chunk import Chunk, Event, Refusals
 from .columns import Wanted, loose
 from .layout import NO_HEADER, SAMPLE_LINES, Layout, find_layout
 from .numbers import parse
-from .records import QUOTES, Even, Records, Rows, Splitter
 from .source import Lines
+from .splitting import QUOTES, Even, Records, Rows, Splitter
 
 _CELL_ENDS = re.compile(r'[,;|\t"]')
 _TOTALS = frozenset(

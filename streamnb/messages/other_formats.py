@@ -11,17 +11,16 @@ import msgspec
 
 from ..config.messages import PLAIN_HEADER, MessagesConfig
 from ..errors import ConfigError, EventError, StreamnbError, UnavailableError
+from .parsing import is_framed
+from .plain_values import writable
 from .quoting import described, quoted
 from .refusals import Code, RefusalError
-from .values import Read, writable
+
+Read = Callable[[bytes], Any]
+"""A message to a map or a list of maps. Raises RefusalError."""
 
 
-def is_framed(value: bytes) -> bool:
-    """As for a Schema Registry: a zero byte and a schema's id. No msgpack map or JSON begins so."""
-    return len(value) >= 5 and value[0] == 0
-
-
-class Foreign:
+class OtherFormats:
     def __init__(self, config: MessagesConfig, labeled: bool) -> None:
         name = config.decoder_for(labeled)
         self._custom = _guarded(_imported(name), name) if name else None

@@ -7,19 +7,18 @@ import numpy as np
 from msgspec.structs import astuple
 
 from ..bayes.arrays import Floats
-from .events import Events
-from .lists import joined
-from .values import doubles, floats
+from .events import Events, joined
+from .floats import doubles, floats
 
-Columns = list[tuple[Any, ...]]
+KeyValues = list[tuple[Any, ...]]
 
 
-def transposed(records: list[Any]) -> Columns:
+def transposed(records: list[Any]) -> KeyValues:
     """Each key's values, or nothing if there are no records. Raises TypeError at what is no record."""
     return list(zip(*map(astuple, records), strict=False))
 
 
-class Gathered:
+class RecordColumns:
     """The first `numeric` keys are kept as arrays, so that their objects can be let go."""
 
     def __init__(self, keys: list[str], numeric: int, expected: int) -> None:
@@ -27,10 +26,10 @@ class Gathered:
         self._count = 0
         self._columns: dict[str, list[Any]] = {key: [] for key in keys[numeric:]}
         self._numbers: Floats = np.empty((numeric, expected))
-        self._as_sent: list[Callable[[], Columns]] = []
-        self._sent: list[Columns] = []
+        self._as_sent: list[Callable[[], KeyValues]] = []
+        self._sent: list[KeyValues] = []
 
-    def add(self, columns: Columns, as_sent: Callable[[], Columns] | None = None) -> None:
+    def add(self, columns: KeyValues, as_sent: Callable[[], KeyValues] | None = None) -> None:
         """`as_sent` is for numbers that were turned into floats, and gives the columns as they were."""
         if not columns:
             return
