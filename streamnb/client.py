@@ -4,10 +4,11 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self, overload
 
 import msgspec
+from msgspec import Raw
 
 from .config.load import load
 from .config.model import ModelConfig
@@ -16,10 +17,14 @@ from .config.service import ScorerConfig
 from .errors import ConfigError, NoModelError, UnavailableError
 from .features.encoder import Encoder
 from .ingest import publish
-from .ingest.validate import Outgoing, as_stored
+from .ingest.validate import Validator, as_stored
+from .ingest.wait import until_learned
 from .journal.backend import Backend
 from .journal.replica import Replica
+from .late_labels import join
 from .messages.python_events import Event, Many, PythonEvents, plain_settings
+from .messages.refusals import Code, Refusal, Refused
+from .messages.writing import ENCODERS, UNWRITABLE
 from .reports.predictions import Prediction, answer
 from .reports.status import status
 from .store.protocol import sequence
@@ -29,8 +34,6 @@ log = logging.getLogger(__name__)
 Top = int | Literal["all"] | None
 Threshold = float | dict[str, float] | None
 
-_EVENTS_PER_MESSAGE = 1000
-_LIST_HEADER_BYTES = 5
 _QUIET_S = 8
 
 
@@ -73,7 +76,8 @@ class Client:
         self._pid, self._used = os.getpid(), False
         self._backend = Backend(self.config)
         self._replica: Replica | None = None
-        self._outgoing = Outgoing()
+        self._validator: Validator | None = None
+        self._validated_as = self.config
         self._topics: set[str] = set()
         self._opening, self._sending = threading.RLock(), threading.RLock()
 
@@ -93,15 +97,12 @@ class Client:
 
         Raises UnavailableError when the workers have made no progress for `patience_s`.
         """
-        backend = self._connected()
-        last, moved_s, warned = None, time.monotonic(), False
-        for left in publish.until_learned(backend, tuned=True):
-            if left != last:
-                last, moved_s = left, time.monotonic()
-            elif time.monotonic() - moved_s > patience_s:
-                raise UnavailableError(self._stall(left, patience_s))
-            elif time.monotonic() - moved_s > _QUIET_S and not warned:
-                log.warning("still waiting: %s", self._stall(left, _QUIET_S))
+        backend, warned = self._connected(), False
+        for _, role, stalled_s in until_learned(backend, tuned=True):
+            if stalled_s > patience_s:
+                raise UnavailableError(self._stall(role, patience_s))
+            if stalled_s > _QUIET_S and not warned:
+                log.warning("still waiting: %s", self._stall(role, _QUIET_S))
                 warned = True
         self._await_replica(backend, patience_s)
 
@@ -208,8 +209,7 @@ class Client:
                 self._replica = replica
             return self._replica
 
-    def _stall(self, messages_left: int, waited_s: float) -> str:
-        role = "trainer" if messages_left or not self._backend.journal.header() else "merger"
+    def _stall(self, role: str, waited_s: float) -> str:
         return (
             f'no {role} of model "{self.config.model.name}" on {self._backend.describe()} has made progress '
             f"for {waited_s:g} s. What was sent is kept. Is `streamnb run` running?"
@@ -236,29 +236,61 @@ class Client:
             encoder = self._encoder = Encoder(msgspec.structs.replace(self.config.settings, model=model))
         return encoder
 
-    def _send(self, given: PythonEvents, labeled: bool) -> int:
-        backend, config = self._connected(), self.config
-        header = backend.journal.header()
+    def _checked(self, given: PythonEvents, labeled: bool) -> list[Raw]:
+        """Each event as msgpack. Raises EventError if any is refused."""
+        journal, config = self._connected().journal, self.config
+        header = journal.header()
         if header and self._names_fields:
             header.require_fold_settings(config.model.fold_settings())
         elif header:
             copy = self._following().copy
             config = as_stored(config, header, copy.model if copy else None)
+        with self._sending:
+            if not self._validator or config != self._validated_as:
+                # The trainers' limits may be lower than this client's, so it leaves registering to them.
+                self._validator = Validator(config, journal, join.recheck(config, journal), writes=False)
+                self._validated_as = config
+            self._validator.follow(header)
+            trial = self._validator.trial()
+            packed: list[Raw] = []
+            for batch in given.batches():
+                records = batch.records()
+                if labeled:
+                    refused = self._validator.refused(batch.events, batch.records, trial)
+                else:
+                    refused = self._validator.refused_unlabeled(batch.events, header)
+                given.raise_first(refused, batch.first)
+                packed += _packed(records, config.limits.message_bytes, refused)
+                given.raise_first(refused, batch.first)
+            self._validator.claim(trial)
+        return packed
+
+    def _send(self, given: PythonEvents, labeled: bool) -> int:
+        packed, config = self._checked(given, labeled), self.config
         topic = config.topics.labeled if labeled else config.topics.events
         with self._sending:
-            self._connected()
-            encoded = self._outgoing.checked(given, config, backend.journal, header, labeled)
+            backend = self._connected()
             if topic not in self._topics:
                 backend.topic(topic)
                 self._topics.add(topic)
-            fitting = (config.limits.message_bytes - _LIST_HEADER_BYTES) // max(map(len, encoded), default=1)
             # A lone event goes as a map, so that its prediction is one too.
-            most = (
-                1
-                if given.is_one
-                else min(_EVENTS_PER_MESSAGE, config.limits.events_per_list, max(fitting, 1))
-            )
-            encode, headers = publish.ENCODERS["msgpack"], config.messages.own_headers
-            refused = publish.send(backend.producer, topic, encoded, encode, most, headers)
+            most = 1 if given.is_one else min(publish.EVENTS_PER_MESSAGE, config.limits.events_per_list)
+            encode, headers = ENCODERS["msgpack"], config.messages.own_headers
+            list_bytes = min(publish.LIST_BYTES, config.limits.message_bytes)
+            refused = publish.send(backend.producer, topic, packed, encode, most, headers, None, list_bytes)
         given.raise_first(refused, 0, "" if given.is_one else ". The others were sent.")
-        return len(encoded)
+        return len(packed)
+
+
+def _packed(events: Sequence[Event], most_bytes: int, refused: Refused) -> list[Raw]:
+    encode, packed = ENCODERS["msgpack"], []
+    for row, event in enumerate(events):
+        try:
+            packed.append(Raw(value := encode(event if type(event) is dict else dict(event))))
+        except UNWRITABLE as error:
+            refused[row] = Refusal(Code.UNWRITABLE_EVENT, how="written as msgpack", error=str(error))
+        else:
+            # A list that holds only this event takes one byte more.
+            if (size := len(value) + 1) > most_bytes:
+                refused[row] = Refusal(Code.MESSAGE_TOO_LARGE, what="event", size=size, limit=most_bytes)
+    return packed

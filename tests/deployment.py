@@ -9,8 +9,8 @@ from contextlib import ExitStack
 import msgpack
 
 from streamnb import Classifier
+from streamnb.broker.reading import read
 from streamnb.config.load import load
-from streamnb.ingest import publish
 from streamnb.journal.backend import Backend
 from streamnb.journal.replica import Replica
 from streamnb.messages.parsing import parse
@@ -109,7 +109,7 @@ class Deployment(ExitStack):
     def messages(self, of):
         topic = getattr(self.config.topics, of)
         held = self.backend.topic(topic)
-        batches = publish.read(self.backend, topic, held.first_offsets, held.end_offsets)
+        batches = read(self.backend.broker, topic, held.first_offsets, held.end_offsets)
         return [batch.message(i) for batch in batches for i in range(len(batch.values))]
 
     def predictions(self):

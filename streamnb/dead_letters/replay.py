@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 import msgspec
 
 from ..broker.protocol import Headers, Message
+from ..broker.reading import read
 from ..errors import StreamnbError
-from ..ingest import publish
 from ..journal.backend import Backend
 from ..store.protocol import Cells, Change, Conflict, Store
 from .copies import REPLAY
@@ -143,7 +143,7 @@ class Replay:
                     self._turn.give_up()
 
     def _letters(self, starts: dict[int, int], ends: dict[int, int]) -> Iterator[list[_Letter]]:
-        for batch in publish.read(self._backend, self._topics.dead_letters, starts, ends):
+        for batch in read(self._backend.broker, self._topics.dead_letters, starts, ends):
             messages = [batch.message(i) for i in range(len(batch.values))]
             letters = [
                 _Letter.of(message) for message in messages if message.offset < ends.get(message.partition, 0)

@@ -7,7 +7,7 @@ from contextlib import closing
 
 from ..broker.gaps import gaps
 from ..broker.protocol import Offsets
-from ..ingest import publish
+from ..broker.reading import read
 from ..journal.backend import Backend
 from ..journal.header import Header
 from . import versions
@@ -61,7 +61,7 @@ class Arrivals:
             self._backend.producer.send(self._topic, [NO_EVENTS], None, [headers], partition)
             self._turn.renew()
         unseen, say_at_s = set(starts), time.monotonic() + _QUIET_S
-        with closing(publish.read(self._backend, self._topic, starts, None)) as batches:
+        with closing(read(self._backend.broker, self._topic, starts, None)) as batches:
             while unseen:
                 batch = next(batches)
                 self._turn.renew()
@@ -74,7 +74,7 @@ class Arrivals:
 
     def _counting(self, runs: list[str], starts: Offsets) -> Iterator[tuple[Tag, bytes]]:
         fences = Fences(self._backend.journal.store, self._header)
-        for batch in publish.read(self._backend, self._topic, starts, self.ends()):
+        for batch in read(self._backend.broker, self._topic, starts, self.ends()):
             self._turn.renew()
             tags = {at: tag for at, tag in tags_of(batch).items() if tag.run in runs}
             for at in tags.keys() - fences.late(batch, tags):

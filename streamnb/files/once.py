@@ -22,6 +22,7 @@ from ..ingest import publish
 from ..journal.backend import Backend
 from ..journal.header import Header
 from ..messages.refusals import Refused
+from ..messages.writing import ENCODERS
 from . import ledger, versions
 from .arrivals import Arrivals
 from .ledger import Record, Turn
@@ -113,7 +114,7 @@ class Delivery:
             self._backend.producer,
             self._topic,
             events,
-            publish.ENCODERS["msgpack"],
+            ENCODERS["msgpack"],
             EVENTS_PER_MESSAGE,
             headers,
             next(self._partitions),

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from ..bayes.arrays import Bools, Ints
-from ..ingest.publish import ENCODERS, UNWRITABLE
+from ..messages.writing import ENCODERS, UNWRITABLE
 from .read.chunk import Chunk, Event
 from .read.source import BLOCK_BYTES
 from .tags import Span

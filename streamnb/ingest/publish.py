@@ -1,29 +1,80 @@
-"""Putting events on a topic, and reading a topic back."""
+"""Putting events on a topic."""
 
+import logging
+import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-import msgspec
+from msgspec import Struct
 
-from ..broker.gaps import bridged, reached
-from ..broker.protocol import Batch, Headers, Offsets, OutOfRangeError, Producer, Reassigned
+from ..broker.outage import Outage
+from ..broker.protocol import Headers, MissingTopicError, Producer
+from ..errors import UnavailableError
 from ..journal.backend import Backend
-from ..messages.plain_values import writable
+from ..journal.identities import Identity
 from ..messages.refusals import Code, Refusal, Refused
-from ..store.protocol import sequence
+from ..messages.writing import ENCODERS, UNWRITABLE, Encode
 
-Encode = Callable[[Any], bytes]
-ENCODERS: dict[str, Encode] = {
-    "json": msgspec.json.Encoder(enc_hook=writable).encode,
-    "msgpack": msgspec.msgpack.Encoder(enc_hook=writable).encode,
-}
-UNWRITABLE = (ValueError, TypeError, OverflowError, RecursionError)
-"""What those raise for a value that they cannot hold."""
+log = logging.getLogger(__name__)
 
-# Well under the 1 MB that brokers take by default.
+Result = TypeVar("Result")
+
 LIST_BYTES = 500_000
+"""The most in a message of several events: well under the 1 MB that brokers take by default."""
+EVENTS_PER_MESSAGE = 1000
+PATIENCE_S = 30.0
+
+
+class Parcel(Struct, frozen=True, gc=False):
+    """Some consecutive events of one of the caller's lists, which are to go as one message."""
+
+    list_index: int
+    places: range
+
+    def halves(self) -> list["Parcel"]:
+        middle = len(self.places) // 2
+        parts = (self.places[:middle], self.places[middle:]) if middle else ()
+        return [Parcel(self.list_index, part) for part in parts]
+
+
+def deliver(
+    producer: Producer,
+    topic: str,
+    parcels: list[Parcel],
+    write: Callable[[Parcel], tuple[bytes, bytes | None, Headers | None]],
+    list_bytes: float = LIST_BYTES,
+    partition: int | None = None,
+) -> list[tuple[Parcel, Refusal]]:
+    """Publish each parcel as the value, key and headers that `write` gives it, and wait for the broker.
+
+    One that cannot be written or is too large is halved until it goes. Returns the single events that never did.
+    """
+    refused = []
+    while parcels:
+        written, messages, unfit = [], [], []
+        for parcel in parcels:
+            try:
+                message = write(parcel)
+            except UNWRITABLE as error:
+                unfit.append((parcel, Refusal(Code.UNWRITABLE_EVENT, how="encoded", error=str(error))))
+                continue
+            if len(message[0]) > list_bytes and len(parcel.places) > 1:
+                unfit.append((parcel, _too_large(topic, message[0])))
+            else:
+                written.append(parcel)
+                messages.append(message)
+        if messages:
+            values, keys, headers = zip(*messages, strict=True)
+            too_large = producer.send(topic, values, keys, headers, partition)
+            unfit += [(written[index], _too_large(topic, values[index])) for index in too_large]
+        refused += [(parcel, refusal) for parcel, refusal in unfit if len(parcel.places) == 1]
+        parcels = [half for parcel, _ in unfit for half in parcel.halves()]
+    return refused
+
+
+def _too_large(topic: str, value: bytes) -> Refusal:
+    return Refusal(Code.EVENT_TOO_LARGE, size=len(value), topic=topic)
 
 
 def send(
@@ -34,86 +85,58 @@ def send(
     per_message: int,
     headers: Headers | Callable[[range], Headers] = (),
     partition: int | None = None,
+    list_bytes: int = LIST_BYTES,
 ) -> Refused:
     """Publish events, singly or in lists, and wait for the broker. Returns those that could not go.
 
-    `headers` may be a function of the places in `events` that a message holds.
+    An event may be a `msgspec.Raw`. `headers` may be a function of the places in `events` that a message holds.
     """
-    refused: Refused = {}
-    spans = [
-        range(first, min(first + per_message, len(events))) for first in range(0, len(events), per_message)
-    ]
-    while spans:
-        ready, values, unfit = [], [], []
-        for span in spans:
-            try:
-                value = encode(events[span.start : span.stop] if per_message > 1 else events[span.start])
-            except UNWRITABLE as error:
-                unfit.append((span, Refusal(Code.UNWRITABLE_EVENT, how="encoded", error=str(error))))
-                continue
-            if len(span) > 1 and len(value) > LIST_BYTES:
-                unfit.append((span, Refusal(Code.EVENT_TOO_LARGE, size=len(value), topic=topic)))
-            else:
-                ready.append(span)
-                values.append(value)
-        own = list(map(headers, ready)) if callable(headers) else [headers] * len(values)
-        for index in producer.send(topic, values, None, own if headers else None, partition):
-            unfit.append((ready[index], Refusal(Code.EVENT_TOO_LARGE, size=len(values[index]), topic=topic)))
-        refused |= {span.start: reason for span, reason in unfit if len(span) == 1}
-        spans = [
-            half
-            for span, _ in unfit
-            if len(span) > 1
-            for half in (span[: len(span) // 2], span[len(span) // 2 :])
-        ]
-    return refused
+
+    def write(parcel: Parcel) -> tuple[bytes, None, Headers]:
+        places = parcel.places
+        value = encode(events[places.start : places.stop] if per_message > 1 else events[places.start])
+        return value, None, headers(places) if callable(headers) else headers
+
+    places = range(len(events))
+    parcels = [Parcel(0, places[first : first + per_message]) for first in places[::per_message]]
+    refused = deliver(producer, topic, parcels, write, list_bytes, partition)
+    return {parcel.places.start: refusal for parcel, refusal in refused}
 
 
-def read(
-    backend: Backend, topic: str, starts: Offsets, ends: Offsets | None, wait_s: float = 0.2
-) -> Generator[Batch, None, None]:
-    """Batches from `starts` on, outside any group, until `ends` or for ever. An idle topic gives empty ones."""
-    positions = dict(starts)
-    with closing(backend.broker.consumer(topic, None)) as consumer:
-        while ends is None or not reached(positions, ends):
-            try:
-                batch = consumer.poll(10_000, wait_s)
-            except Reassigned as change:
-                positions = {partition: positions.get(partition, 0) for partition in change.partitions}
-                consumer.seek(positions)
-            except OutOfRangeError:
-                held = backend.topic(topic)
-                positions = bridged(held, positions)
-                ends = ends and bridged(held, ends)
-                consumer.seek(positions)
-            else:
-                positions |= batch.next_offsets
-                yield batch
+def send_request(
+    backend: Backend, events: Sequence[Any], identity: Identity, patience_s: float = PATIENCE_S
+) -> Refused:
+    """Publish a request's events for learning, and try again through an outage. Returns those that could not go.
 
-
-def until_learned(backend: Backend, tuned: bool) -> Iterator[int]:
-    """Wait until the model has all that is on the labeled topic now, yielding the messages still to go.
-
-    With `tuned`, wait as well for tuning to catch up with it.
+    Raises UnavailableError after `patience_s`. Another call with the same identity counts none of them twice.
     """
-    ends = backend.topic(backend.config.topics.labeled).end_offsets
-    last_delta: tuple[str, int] | None = None
-    merged_changes: int | None = None
-    pause_s = 0.002
+    config = backend.config
+    topic, own_headers = config.topics.labeled, config.messages.own_headers
+    per_message = min(len(events) or 1, EVENTS_PER_MESSAGE, config.limits.events_per_list)
+    list_bytes = min(LIST_BYTES, config.limits.message_bytes)
+
+    def headers(places: range) -> Headers:
+        return [*identity.part(places).headers(), *own_headers]
+
+    def attempt() -> Refused:
+        encode = ENCODERS["msgpack"]
+        try:
+            return send(backend.producer, topic, events, encode, per_message, headers, None, list_bytes)
+        except MissingTopicError:
+            backend.topic(topic)  # Makes it for the next attempt, or says why it may not.
+            raise
+
+    return patiently(attempt, patience_s)
+
+
+def patiently(attempt: Callable[[], Result], patience_s: float) -> Result:
+    """Repeat an attempt that raises UnavailableError, beginning none after `patience_s`."""
+    deadline_s, outage = time.monotonic() + patience_s, None
     while True:
-        header = backend.journal.header()
-        offsets = header.offsets if header else {}
-        left = sum(max(end - offsets.get(partition, 0), 0) for partition, end in ends.items())
-        if header and not left:
-            if not last_delta or last_delta[0] != header.generation:
-                last_delta = header.generation, sequence(header.deltas_head)
-            if sequence(header.merged) >= min(last_delta[1], sequence(header.deltas_head)):
-                summary = backend.journal.summary()
-                merged_changes = summary.changes if merged_changes is None else merged_changes
-                # On a busy stream the next tuning may be due by the time that one ends.
-                if not tuned or summary.tuned or summary.tuned_changes >= merged_changes:
-                    return
-        else:
-            last_delta = None
-        yield left
-        time.sleep(pause_s := min(1.5 * pause_s, 0.05))
+        try:
+            return attempt()
+        except UnavailableError as error:
+            if time.monotonic() >= deadline_s:
+                raise
+            outage = outage or Outage(log, threading.Event())
+            outage.wait(error)

@@ -1,10 +1,10 @@
-"""Checking events as the workers will, before any of them is sent."""
+"""Checking events as a trainer will, before any of them is sent."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
-from msgspec import Raw
 
 from ..bayes.model import Model
 from ..config.model import ModelConfig
@@ -12,73 +12,126 @@ from ..config.section import build
 from ..config.service import Config
 from ..features.encoder import Encoder
 from ..features.registry import Registry
-from ..journal.commits import CLASSES, Journal
+from ..journal.commits import Journal
 from ..journal.header import Header
-from ..late_labels import join
-from ..messages.python_events import Event, PythonEvents
-from ..messages.refusals import Code, Refusal, Refused
-from .publish import ENCODERS, UNWRITABLE
+from ..journal.registry import SharedRegistry
+from ..messages.events import Events, read_once
+from ..messages.python_events import Event
+from ..messages.refusals import Refused
+from ..store.protocol import Conflict
+
+Recheck = Callable[[Sequence[Event], Refused, Registry], Refused]
+"""A second look at events of which some were refused, as late labels are. Returns those that stay refused."""
+
+# The most characters that Unicode normalisation makes of one.
+_EXPANSION = 18
 
 
-class _Preview(Registry):
-    """Foresees what the trainers' registry will say, and writes nothing: the events may yet be refused."""
+class _Known(Registry):
+    """The classes and sizes that a sender knows of. It asks the store only about new ones."""
 
-    def __init__(
-        self, journal: Journal, max_classes: int, sizes: Mapping[str, int], labels: Iterable[str]
-    ) -> None:
-        super().__init__(max_classes, sizes, labels)
-        self._journal = journal
+    def __init__(self, journal: Journal, max_classes: int, writes: bool) -> None:
+        super().__init__(max_classes)
+        self._journal, self._writes = journal, writes
+        self._shared: SharedRegistry | None = None
+        self._generation: str | None = None
 
     def register(self, sizes: Mapping[str, int], labels: Iterable[str]) -> None:
-        self.labels.update(self._journal.store.table(CLASSES))
+        labels = list(labels)
+        while header := self._journal.header():
+            if not self._shared or header.generation != self._generation:
+                if self._shared:
+                    self.sizes, self.labels = {}, set()
+                self._shared = SharedRegistry(self._journal, header, self.max_classes)
+                self._generation = header.generation
+            self._shared.max_classes = self.max_classes
+            with suppress(Conflict):
+                self._shared.register(*(sizes, labels) if self._writes else ({}, ()))
+                self.sizes |= self._shared.sizes
+                self.labels |= self._shared.labels
+                break
         super().register(sizes, labels)
 
 
-class Outgoing:
-    """Remembers the sizes and classes that it has passed, which the trainers may not have reached yet."""
+class _Trial(Registry):
+    """Foresees what would be registered, and changes nothing for any other request."""
 
-    def __init__(self) -> None:
+    def __init__(self, known: Registry) -> None:
+        super().__init__(known.max_classes, known.sizes, known.labels)
+        self._known = known
+
+    def register(self, sizes: Mapping[str, int], labels: Iterable[str]) -> None:
+        self._known.register({}, ())
+        self.sizes |= self._known.sizes
+        self.labels |= self._known.labels
+        super().register(sizes, labels)
+
+
+class Validator:
+    """A file's rows go through `refused_rows`. A request's go through `refused` with one `trial`, then `claim`.
+
+    New classes and sizes are claimed in the store, or with `writes` false only in this object's memory.
+    """
+
+    def __init__(
+        self, config: Config, journal: Journal, recheck: Recheck | None = None, writes: bool = True
+    ) -> None:
+        self._encoder, self._recheck = Encoder(config.settings), recheck
+        self._known = _Known(journal, config.limits.classes, writes)
+        self._known.register({}, ())
         self._generation: str | None = None
-        self._passed = Registry(0)
+        self._texts = _texts_to_skip(config.model)
+        per_character = sum(_EXPANSION * (field.ngrams or 1) for field in config.model.fields.values())
+        self._short_length = config.limits.features_per_event // per_character - 1
 
-    def checked(
-        self, given: PythonEvents, config: Config, journal: Journal, header: Header | None, labeled: bool
-    ) -> list[Raw]:
-        """Each event as msgpack. Raises EventError if any is refused."""
-        if header:
-            if self._generation not in (None, header.generation):
-                self._passed = Registry(0)
+    def follow(self, header: Header | None) -> None:
+        """Forget the classes and sizes of a model that has started over."""
+        if header and header.generation != self._generation:
+            self._known.register({}, ())
             self._generation = header.generation
-        sizes = self._passed.sizes | (header.sizes if header else {})
-        registry = _Preview(journal, config.limits.classes, sizes, self._passed.labels)
-        encoder = Encoder(config.settings, seed=0)
-        encoded: list[Raw] = []
-        for batch in given.batches():
-            records = batch.records()
-            if labeled:
-                refused = join.refusals(config, journal, encoder, registry, records)
-            else:
-                refused = encoder.rows(batch.events, sizes)[1]
-            given.raise_first(refused, batch.first)
-            encoded += _packed(records, config.limits.message_bytes, refused)
-            given.raise_first(refused, batch.first)
-        self._passed = registry
-        return encoded
+
+    def refused_rows(self, rows: Sequence[Event]) -> Refused:
+        """The sound rows claim their classes and sizes, whatever becomes of the others."""
+        return self.refused(Events.of(rows), lambda: rows, self._known)
+
+    def trial(self) -> Registry:
+        return _Trial(self._known)
+
+    def refused(self, events: Events, as_maps: Callable[[], Sequence[Event]], trial: Registry) -> Refused:
+        refused = self._encoder.labeled(self._without_short_texts(events), trial).refused
+        return self._recheck(as_maps(), refused, trial) if refused and self._recheck else refused
+
+    def claim(self, trial: Registry) -> bool:
+        """For a request that is sound throughout. False if another sender came first, so check it again."""
+        known = self._known
+        if trial.labels <= known.labels and trial.sizes.items() <= known.sizes.items():
+            return True
+        known.max_classes = trial.max_classes
+        known.register(trial.sizes, trial.labels - known.labels)
+        return trial.labels <= known.labels and trial.sizes.items() <= known.sizes.items()
+
+    def refused_unlabeled(self, events: Events, header: Header | None) -> Refused:
+        """What a scorer would refuse."""
+        sizes = self._known.sizes | (header.sizes if header else {})
+        return self._encoder.rows(self._without_short_texts(events), sizes)[1]
+
+    def _without_short_texts(self, events: Events) -> Events:
+        """Tokens matter only to limits.features_per_event, which short texts cannot reach."""
+        texts = list(map(events.values, self._texts))
+        if not texts or any(
+            set(map(type, own)) != {str} or max(map(len, own)) > self._short_length for own in texts
+        ):
+            return events
+        blank = [""] * events.count
+        return Events(blank, lambda _, path: blank if path in self._texts else events.values(path))
 
 
-def _packed(events: Sequence[Event], most_bytes: int, refused: Refused) -> list[Raw]:
-    encode, packed = ENCODERS["msgpack"], []
-    for row, event in enumerate(events):
-        try:
-            packed.append(Raw(value := encode(event if type(event) is dict else dict(event))))
-        except UNWRITABLE as error:
-            refused[row] = Refusal(Code.UNWRITABLE_EVENT, how="written as msgpack", error=str(error))
-        else:
-            if len(value) > most_bytes:
-                refused[row] = Refusal(
-                    Code.MESSAGE_TOO_LARGE, what="event", size=len(value), limit=most_bytes
-                )
-    return packed
+def _texts_to_skip(model: ModelConfig) -> set[str]:
+    """The text fields' keys that nothing else reads, unless a field of another type can have many features."""
+    if any(field.type not in ("text", "category") for field in model.fields.values()):
+        return set()
+    texts = [path for name, path in model.sources.items() if model.fields[name].type == "text"]
+    return set(read_once(model, True, texts))
 
 
 def as_stored(own: Config, header: Header, published: Model | None) -> Config:

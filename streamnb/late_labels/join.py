@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -15,10 +16,12 @@ from ..config.model import Field, ModelConfig, Settings
 from ..config.service import Config
 from ..features.encoder import Encoder, Labeled
 from ..features.registry import Registry
+from ..ingest.validate import Recheck
 from ..journal.commits import Journal
 from ..journal.header import Header
 from ..messages.events import PREVIOUS_LABEL, Events
 from ..messages.plain_values import name_of, plain
+from ..messages.python_events import Event
 from ..messages.quoting import quoted
 from ..messages.refusals import Code, Refusal, Refused
 from ..store.protocol import Change
@@ -104,22 +107,22 @@ def unknown_id(config: Config, late: Late) -> Refusal:
     return Refusal(Code.UNKNOWN_ID, id=quoted(late.id), window=config.feedback.window)
 
 
-def refusals(
-    config: Config, journal: Journal, encoder: Encoder, registry: Registry, rows: Sequence[Mapping[str, Any]]
+def recheck(config: Config, journal: Journal) -> Recheck | None:
+    """For a Validator, which refuses a late label at first sight, since it has no field."""
+    return partial(_still_refused, config, Resolver(config, journal)) if config.feedback.window_s else None
+
+
+def _still_refused(
+    config: Config, resolver: "Resolver", rows: Sequence[Event], refused: Refused, registry: Registry
 ) -> Refused:
-    """What a trainer would refuse of these rows, late labels included."""
-    events = Events.of(rows)
-    refused = encoder.labeled(events, registry).refused
-    if config.feedback.window_s and refused:
-        suspects = [row for row in refused if has_key(rows[row], config.model.label)]
-        lates = late_rows(config.model, events.take(suspects))
-        for place in lates:
-            del refused[suspects[place]]
-        places, labels = list(lates), list(lates.values())
-        _, unknown, unsound = Resolver(config, journal).check(labels, registry)
-        refused |= {suspects[places[i]]: unknown_id(config, labels[i]) for i in unknown}
-        refused |= {suspects[places[i]]: reason for i, reason in unsound.items()}
-    return refused
+    suspects = [row for row in refused if has_key(rows[row], config.model.label)]
+    lates = late_rows(config.model, Events.of([rows[row] for row in suspects]))
+    for place in lates:
+        del refused[suspects[place]]
+    places, labels = list(lates), list(lates.values())
+    _, unknown, unsound = resolver.check(labels, registry)
+    refused |= {suspects[places[i]]: unknown_id(config, labels[i]) for i in unknown}
+    return refused | {suspects[places[i]]: reason for i, reason in unsound.items()}
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ import msgspec
 
 from ..config.service import Config
 from ..errors import UnavailableError
-from ..ingest.publish import UNWRITABLE
 from ..journal.commits import Journal
 from ..messages.events import Events
 from ..messages.plain_values import plain
+from ..messages.writing import UNWRITABLE
 from .join import id_keys
 from .ledger import Ledger, Remembered
 

@@ -10,8 +10,8 @@ import pytest
 
 from streamnb.dead_letters.delivery import PREFIX
 from streamnb.errors import UnavailableError
-from streamnb.features.encoder import Encoder
 from streamnb.features.registry import Registry
+from streamnb.ingest.validate import Validator
 from streamnb.journal.records import WAITING_LABELS
 from streamnb.late_labels import join, memory, waiting
 from streamnb.late_labels.ledger import Ledger
@@ -241,8 +241,8 @@ def test_rows_can_be_checked_before_they_are_sent(embedded):
     begin(embedded)
     score(embedded, texts(1))
     rows = [{"id": 0, "label": "a"}, {"id": 0, "label": None}, SEED, {"id": 9, "label": "a"}, {"id": 0}]
-    config = embedded.config
-    refused = join.refusals(config, embedded.backend.journal, Encoder(config.settings), Registry(9), rows)
+    config, journal = embedded.config, embedded.backend.journal
+    refused = Validator(config, journal, join.recheck(config, journal)).refused_rows(rows)
     assert refused.keys() == {3, 4}
 
 

@@ -3,7 +3,6 @@
 import logging
 import os
 import sys
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from itertools import chain
@@ -119,13 +118,13 @@ def _drop_unused_fields(backend: "Backend") -> None:
 
 class _Sender:
     def __init__(self, backend: "Backend", inputs: Inputs, mode: "Mode") -> None:
-        from streamnb.files.checks import Checker
-        from streamnb.journal.registry import SharedRegistry
+        from streamnb.ingest.validate import Validator
+        from streamnb.late_labels import join
 
         self._backend, self._inputs, self._mode = backend, inputs, mode
         self._header = _settled(backend)
-        registry = SharedRegistry(backend.journal, self._header, backend.config.limits.classes)
-        self._checker = Checker(backend.config, backend.journal, registry)
+        config, journal = backend.config, backend.journal
+        self._validator = Validator(config, journal, join.recheck(config, journal))
         self.records: list[Record] = []
         self.skipped = 0
 
@@ -143,11 +142,12 @@ class _Sender:
     def _send_stream(self, path: str, check: Callable[[], None]) -> None:
         from streamnb.files.once import EVENTS_PER_MESSAGE
         from streamnb.ingest import publish
+        from streamnb.messages.writing import ENCODERS
 
         producer, topic = self._backend.producer, self._backend.config.topics.labeled
-        encode, headers = publish.ENCODERS["msgpack"], self._backend.config.messages.own_headers
+        encode, headers = ENCODERS["msgpack"], self._backend.config.messages.own_headers
         for chunk in self._inputs.chunks(path):
-            chunk.refuse(self._checker.refused(chunk.events))
+            chunk.refuse(self._validator.refused_rows(chunk.events))
             chunk.refuse(publish.send(producer, topic, chunk.events, encode, EVENTS_PER_MESSAGE, headers))
             check()
 
@@ -162,7 +162,7 @@ class _Sender:
             delivery = Delivery(self._backend, self._header, turn, path, say)
             if delivery.begin(first, self._mode):
                 for chunk in chain([first], chunks):
-                    chunk.refuse(delivery.send(chunk, self._checker.refused(chunk.events)))
+                    chunk.refuse(delivery.send(chunk, self._validator.refused_rows(chunk.events)))
                     check()
                 delivery.end()
                 if delivery.skipped:
@@ -176,18 +176,14 @@ class _Sender:
 
 
 def _wait(backend: "Backend", check: Callable[[], None]) -> None:
-    from streamnb.ingest.publish import until_learned
+    from streamnb.ingest.wait import until_learned
 
-    most, last, moved_s = 0, None, time.monotonic()
+    most, may_warn = 0, not backend.is_embedded
     with progress("learning") as show:
-        for left in until_learned(backend, tuned=not backend.is_embedded):
+        for left, role, stalled_s in until_learned(backend, tuned=not backend.is_embedded):
             check()
             most = max(most, left)
             show(most - left, most or None, "")
-            if left != last:
-                last, moved_s = left, time.monotonic()
-            elif time.monotonic() - moved_s > _PATIENCE_S and not backend.is_embedded:
-                moved_s = float("inf")
-                say(
-                    f"the rows are sent, and wait for a {'trainer' if left else 'merger'}. Is `streamnb run` running?"
-                )
+            if stalled_s > _PATIENCE_S and may_warn:
+                may_warn = False
+                say(f"the rows are sent, and wait for a {role}. Is `streamnb run` running?")

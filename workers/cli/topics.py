@@ -29,10 +29,11 @@ def send(
     """Publish rows to a topic."""
     from streamnb.ingest import publish
     from streamnb.messages.quoting import counted
+    from streamnb.messages.writing import ENCODERS
 
     inputs, topic = Inputs(call.config, labeled=to == "labeled"), getattr(call.config.topics, to)
     inputs.require(files)
-    encode, headers = publish.ENCODERS[form], call.config.messages.own_headers
+    encode, headers = ENCODERS[form], call.config.messages.own_headers
     with call.backend() as backend:
         backend.topic(topic)
         for path in files:
@@ -50,14 +51,14 @@ def tail(
     drain: Annotated[bool, typer.Option("--drain", help="Exit at the topic's present end.")] = False,
 ) -> None:
     """Print a topic as JSON Lines."""
-    from streamnb.ingest import publish
+    from streamnb.broker.reading import read
 
     stop = stop_signal()
     name = getattr(call.config.topics, topic.replace("-", "_"))
     with call.backend() as backend:
         held = backend.topic(name)
         starts = held.first_offsets if from_start else held.end_offsets
-        for batch in publish.read(backend, name, starts, held.end_offsets if drain else None):
+        for batch in read(backend.broker, name, starts, held.end_offsets if drain else None):
             shown = _predictions(batch) if topic == "predictions" else _dead_letters(batch)
             sys.stdout.buffer.writelines(map(_line, shown))
             sys.stdout.buffer.flush()
@@ -66,7 +67,7 @@ def tail(
 
 
 def _line(item: Any) -> bytes:
-    from streamnb.ingest.publish import ENCODERS, UNWRITABLE
+    from streamnb.messages.writing import ENCODERS, UNWRITABLE
 
     try:
         return ENCODERS["json"](item) + b"\n"

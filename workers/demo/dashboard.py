@@ -12,8 +12,10 @@ from typing import Any
 from streamnb.config.section import build
 from streamnb.config.service import Config
 from streamnb.ingest import publish
+from streamnb.ingest.wait import until_learned
 from streamnb.journal import rollback
 from streamnb.journal.backend import Backend
+from streamnb.messages.writing import ENCODERS
 
 from ..web.server import serve
 from .synthetic import Tickets
@@ -51,13 +53,13 @@ def show(web: dict[str, Any], seconds: float, stop: threading.Event, announce: C
 
 
 def _feed(config: Config, seconds: float, stop: threading.Event) -> None:
-    tickets, encode = Tickets(jargon_per_class=1500, topical_share=0.09), publish.ENCODERS["msgpack"]
+    tickets, encode = Tickets(jargon_per_class=1500, topical_share=0.09), ENCODERS["msgpack"]
     with Backend(config) as backend:
         for topic in config.topics.labeled, config.topics.events:
             backend.topic(topic)
         # The very first run compiles for some seconds, and the stream should not run away meanwhile.
         publish.send(backend.producer, config.topics.labeled, tickets.draw(20, _SHARES), encode, 200)
-        for _ in publish.until_learned(backend, tuned=False):
+        for _ in until_learned(backend, tuned=False):
             if stop.is_set():
                 return
         started_s = time.monotonic()

@@ -12,11 +12,14 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
+from streamnb.broker.reading import read
 from streamnb.config.section import build
 from streamnb.config.service import Config
 from streamnb.ingest import publish
+from streamnb.ingest.wait import until_learned
 from streamnb.journal.backend import Backend
 from streamnb.messages.parsing import parse
+from streamnb.messages.writing import ENCODERS
 
 from ..merger.worker import Merger
 from ..runtime.host import LocalWorkers
@@ -44,16 +47,16 @@ class Round:
 
 def rounds(backend: Backend, workers: LocalWorkers, tickets: Tickets) -> Iterator[Round]:
     """Teach some tickets, ever more of them, then have others scored, and mark the predictions."""
-    topics, encode = backend.config.topics, publish.ENCODERS["msgpack"]
+    topics, encode = backend.config.topics, ENCODERS["msgpack"]
     for topic in topics.labeled, topics.events:
         backend.topic(topic)
-    batches = publish.read(backend, topics.predictions, backend.topic(topics.predictions).end_offsets, None)
+    batches = read(backend.broker, topics.predictions, backend.topic(topics.predictions).end_offsets, None)
     labels = float(_FIRST_LABELS)
     while True:
         lessons, quiz = tickets.draw(int(labels)), tickets.draw(_EVENTS_PER_ROUND)
         started_s = time.monotonic()
         publish.send(backend.producer, topics.labeled, lessons, encode, 100)
-        for _ in publish.until_learned(backend, tuned=False):
+        for _ in until_learned(backend, tuned=False):
             workers.check()
         learned_s = time.monotonic()
         events = [{"id": i, "text": ticket["text"]} for i, ticket in enumerate(quiz)]

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -11,21 +11,20 @@ import msgspec
 from streamnb.bayes.model import Model
 from streamnb.bayes.tuning.weights import THINNER, thinnest_share
 from streamnb.broker.gaps import reached
-from streamnb.broker.protocol import Offsets
+from streamnb.broker.protocol import Headers, Offsets
 from streamnb.config.section import seconds
-from streamnb.features.encoder import Encoder
+from streamnb.errors import UnavailableError
 from streamnb.features.field_types import scalar_sources
-from streamnb.features.registry import Registry
-from streamnb.ingest.publish import LIST_BYTES
+from streamnb.ingest.publish import LIST_BYTES, Parcel, deliver
+from streamnb.ingest.validate import Validator
+from streamnb.ingest.wait import pauses_s
 from streamnb.journal.backend import Backend
-from streamnb.journal.registry import SharedRegistry
 from streamnb.journal.replica import Replica
 from streamnb.late_labels import join
-from streamnb.messages.decoded import Decoded, PlacedRefusal
 from streamnb.messages.decoder import Decoder
 from streamnb.messages.parsing import is_json, list_items, parse
-from streamnb.messages.refusals import Refused
-from streamnb.store.protocol import Conflict
+from streamnb.messages.python_events import Event
+from streamnb.messages.writing import ENCODERS
 
 from .batcher import Batcher
 from .exchange import Problem, flag, parameters, refused
@@ -42,17 +41,23 @@ class Receipt(msgspec.Struct, omit_defaults=True):
     """With `wait`, why predictions do not show them yet."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Request:
     body: bytes
     waits: bool
+    events: int = 0
+    pieces: Sequence[bytes] = ()
+    """The whole body, or each event of a list that is too long for one message."""
 
+    def as_maps(self) -> list[Event]:
+        parsed = parse(self.body)
+        return [one for one in (parsed if isinstance(parsed, list) else [parsed]) if isinstance(one, dict)]
 
-@dataclass(frozen=True)
-class _Sent:
-    events: int
-    ends: Offsets
-    """Where the topic ended afterwards, if the request waits."""
+    def message(self, places: range) -> bytes:
+        if len(self.pieces) == 1:
+            return self.body
+        encode = ENCODERS["json" if is_json(self.body) else "msgpack"]
+        return encode(list(map(msgspec.Raw, self.pieces[places.start : places.stop])))
 
 
 class Learning:
@@ -60,20 +65,19 @@ class Learning:
         self._backend, self._config = backend, backend.config
         self._replica = replica
         self._decoder = Decoder(self._config, labeled=True, scalar_sources=scalar_sources(self._config.model))
-        self._encoder = Encoder(self._config.settings)
+        self._own_headers = self._config.messages.own_headers
         self._batcher = Batcher(self._publish_soon, _BATCH_BYTES)
         # A thread of its own, so that a broker that is away holds up nothing else.
         self._thread = ThreadPoolExecutor(1, "learning")
-        self._registry: SharedRegistry | None = None
-        self._generation = ""
+        self._validator: Validator | None = None
         self._stopping = False
 
     async def __call__(self, body: bytes, query: bytes) -> tuple[int, Receipt]:
-        waits = flag(parameters(query, ("wait",)), "wait")
-        sent = await self._batcher.submit(_Request(body, waits), len(body))
-        if not waits or not sent.events:
-            return 200, Receipt(sent.events)
-        return await self._wait(sent)
+        request = _Request(body, flag(parameters(query, ("wait",)), "wait"))
+        ends = await self._batcher.submit(request, len(body))
+        if not request.waits or not request.events:
+            return 200, Receipt(request.events)
+        return await self._wait(request.events, ends)
 
     def stop_waiting(self) -> None:
         """Have every request that waits answered now, so that none is cut off and then sent again."""
@@ -82,120 +86,79 @@ class Learning:
     def close(self) -> None:
         self._thread.shutdown()
 
-    async def _publish_soon(self, requests: list[_Request]) -> Sequence[_Sent | Exception]:
+    async def _publish_soon(self, requests: list[_Request]) -> Sequence[Offsets | Exception]:
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._publish, requests)
 
-    def _publish(self, requests: list[_Request]) -> list[_Sent | Exception]:
-        topic = self._config.topics.labeled
-        counts: dict[int, int] = {}
-        problems: dict[int, Problem] = {}
-        for place, request in enumerate(requests):
-            decoded = self._decoder.decode([request.body])
-            if refusals := self._refusals(request.body, decoded):
-                problems[place] = refused(refusals)
-            else:
-                counts[place] = decoded.events.count
-        messages = {
-            place: sorted(_messages(requests[place].body, count), key=len)
-            for place, count in counts.items()
-            if count
-        }
-        # A request's largest message goes first, so that one which the topic will not take leaves nothing behind.
-        places, largest = list(messages), [own.pop() for own in messages.values()]
-        for index in self._send(largest):
-            del messages[places[index]]
-            problems[places[index]] = Problem(
-                413, f"{topic} takes no message of {len(largest[index]):,} bytes. Send less at a time."
-            )
-        rest = [(place, message) for place, own in messages.items() for message in own]
-        for index in self._send([message for _, message in rest]):
-            problems[rest[index][0]] = Problem(502, f"{topic} took only a part of the events")
-        waits = any(requests[place].waits for place in messages)
-        ends = self._backend.topic(topic).end_offsets if waits else {}
-        return [problems.get(place) or _Sent(counts[place], ends) for place in range(len(requests))]
-
-    def _send(self, messages: list[bytes]) -> list[int]:
-        """Returns those that were too large."""
-        own = self._config.messages.own_headers
-        headers = [own] * len(messages) if own else None
-        return (
-            self._backend.producer.send(self._config.topics.labeled, messages, None, headers)
-            if messages
-            else []
-        )
-
-    def _refusals(self, body: bytes, decoded: Decoded) -> list[PlacedRefusal]:
-        """What a trainer would refuse. Only a request that is sound throughout may claim a new class or size."""
-        while True:
+    def _publish(self, requests: list[_Request]) -> list[Offsets | Exception]:
+        """Gives each request its problem, or else where the topic ended afterwards, if any of them waits."""
+        topic, problems = self._config.topics.labeled, dict[int, Exception]()
+        for index, request in enumerate(requests):
             try:
-                shared = self._shared_registry()
-                known = set(shared.labels), dict(shared.sizes)
-                trial = Registry(shared.max_classes, shared.sizes, shared.labels)
-                refusals = decoded.refusals(self._refused(body, decoded, trial))
-                if refusals or (trial.labels, trial.sizes) == known:
-                    return refusals
-                # Asking for nothing reads what others have registered, which may change the verdict.
-                shared.register({}, ())
-                if (shared.labels, shared.sizes) == known:
-                    return decoded.refusals(self._refused(body, decoded, shared))
-            except Conflict:
-                self._registry = None
+                self._check(request)
+            except (Problem, UnavailableError) as problem:
+                problems[index] = problem
 
-    def _refused(self, body: bytes, decoded: Decoded, registry: Registry) -> Refused:
-        found = self._encoder.labeled(decoded.events, registry).refused
-        if not found or not self._config.feedback.window_s:
-            return found
-        # They may be late labels, which have an id in place of the fields.
-        parsed = parse(body)
-        rows = [row for row in (parsed if isinstance(parsed, list) else [parsed]) if isinstance(row, dict)]
-        return join.refusals(self._config, self._backend.journal, self._encoder, registry, rows)
+        def write(parcel: Parcel) -> tuple[bytes, None, Headers]:
+            return requests[parcel.list_index].message(parcel.places), None, self._own_headers
 
-    def _shared_registry(self) -> SharedRegistry:
-        """Kept between requests, so that known classes can be taught while the store is away."""
-        copy, journal = self._replica.copy, self._backend.journal
-        if not self._registry or (copy and copy.header.generation != self._generation):
-            header = journal.open(self._config.model.fold_settings())
-            registry = SharedRegistry(journal, header, self._config.limits.classes)
-            registry.register({}, ())
-            self._registry, self._generation = registry, header.generation
-        return self._registry
+        # A request's largest piece goes first, so that one which the topic will not take leaves nothing behind.
+        sound = {i: one.pieces for i, one in enumerate(requests) if one.events and i not in problems}
+        largest = {index: pieces.index(max(pieces, key=len)) for index, pieces in sound.items()}
+        parcels = [Parcel(index, range(place, place + 1)) for index, place in largest.items()]
+        for parcel, refusal in deliver(self._backend.producer, topic, parcels, write):
+            del largest[parcel.list_index]
+            problems[parcel.list_index] = Problem(
+                413, f"{topic} takes no message of {refusal.detail['size']:,} bytes. Send less at a time."
+            )
+        parcels = [
+            Parcel(index, places)
+            for index, place in largest.items()
+            for places in (range(place), range(place + 1, len(sound[index])))
+            if places
+        ]
+        for parcel, _ in deliver(self._backend.producer, topic, parcels, write):
+            problems[parcel.list_index] = Problem(502, f"{topic} took only a part of the events")
+        waits = any(requests[index].waits for index in largest)
+        ends = self._backend.topic(topic).end_offsets if waits else {}
+        return [problems.get(index, ends) for index in range(len(requests))]
 
-    async def _wait(self, sent: _Sent) -> tuple[int, Receipt]:
-        deadline_s, pause_s = time.monotonic() + seconds(self._config.web.wait), 0.002
+    def _check(self, request: _Request) -> None:
+        """Counts its events, or raises Problem for those that a trainer would refuse."""
+        config, journal, copy = self._config, self._backend.journal, self._replica.copy
+        if not self._validator:
+            journal.open(config.model.fold_settings())
+            self._validator = Validator(config, journal, join.recheck(config, journal))
+        self._validator.follow(copy.header if copy else None)
+        decoded = self._decoder.decode([request.body])
+        while True:
+            trial = self._validator.trial()
+            if refusals := decoded.refusals(self._validator.refused(decoded.events, request.as_maps, trial)):
+                raise refused(refusals)
+            if self._validator.claim(trial):
+                break
+        request.events = decoded.events.count
+        is_long = len(request.body) > LIST_BYTES and request.events > 1
+        request.pieces = list_items(request.body) if is_long else [request.body]
+
+    async def _wait(self, events: int, ends: Offsets) -> tuple[int, Receipt]:
+        deadline_s, pauses = time.monotonic() + seconds(self._config.web.wait), pauses_s()
         changes: int | None = None
         while time.monotonic() < deadline_s and not self._stopping:
             with self._replica.reading_if_free() as served:
                 copy = self._replica.copy
-                if served and copy and reached(copy.header.origins | copy.progress.next_offsets, sent.ends):
+                if served and copy and reached(copy.header.origins | copy.progress.next_offsets, ends):
                     if served.pinned:
                         note = f'predictions come from the snapshot "{served.pinned}" until `streamnb model unpin`.'
-                        return 200, Receipt(sent.events, copy.version, note)
+                        return 200, Receipt(events, copy.version, note)
                     if served.model is copy.model:
                         changes = served.model.view.changes if changes is None else changes
                         if not _holds_back_a_class(served.model, changes):
-                            return 200, Receipt(sent.events, served.number)
-            await asyncio.sleep(pause_s := min(1.5 * pause_s, 0.05))
+                            return 200, Receipt(events, served.number)
+            await asyncio.sleep(next(pauses))
         awaited = "a trainer and a merger" if changes is None else "tuning"
         return 202, Receipt(
-            sent.events, note=f"the events are safe and wait for {awaited}. Do not send them again."
+            events, note=f"the events are safe and wait for {awaited}. Do not send them again."
         )
-
-
-def _messages(body: bytes, events: int) -> Iterator[bytes]:
-    """The body as it came, or a long list in several shorter ones."""
-    if len(body) <= LIST_BYTES or events == 1:
-        yield body
-        return
-    encode = msgspec.json.encode if is_json(body) else msgspec.msgpack.encode
-    items: list[msgspec.Raw] = []
-    size = 0
-    for item in list_items(body):
-        if items and size + len(item) > LIST_BYTES:
-            yield encode(items)
-            items, size = [], 0
-        items.append(msgspec.Raw(item))
-        size += len(item) + 1
-    yield encode(items)
 
 
 def _holds_back_a_class(model: Model, changes: int) -> bool:

@@ -10,12 +10,13 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from streamnb.broker.protocol import Message, Offsets
+from streamnb.broker.reading import read
 from streamnb.dead_letters.delivery import PREFIX
 from streamnb.errors import NoModelError, StreamnbError
-from streamnb.ingest import publish
 from streamnb.journal.backend import Backend
 from streamnb.journal.replica import Replica, Version
 from streamnb.messages.parsing import parse
+from streamnb.messages.writing import ENCODERS, UNWRITABLE
 from streamnb.reports.inspection import Inspection, inspect
 from streamnb.reports.status import status
 
@@ -148,7 +149,7 @@ class Overview:
                 p: max(end - _LETTERS_SHOWN, topic.first_offsets[p]) for p, end in topic.end_offsets.items()
             }
             newest: list[Message] = []
-            for batch in publish.read(self._backend, name, starts, topic.end_offsets):
+            for batch in read(self._backend.broker, name, starts, topic.end_offsets):
                 newest += map(batch.message, range(len(batch.values)))
                 newest.sort(key=lambda message: (message.timestamp_ms, message.offset), reverse=True)
                 del newest[_LETTERS_SHOWN:]
@@ -159,8 +160,8 @@ class Overview:
 def _letter(message: Message) -> Letter:
     headers = {name: (value or b"").decode(errors="replace") for name, value in message.headers or ()}
     try:
-        shown = publish.ENCODERS["json"](parse(message.value))
-    except publish.UNWRITABLE:
+        shown = ENCODERS["json"](parse(message.value))
+    except UNWRITABLE:
         shown = message.value or b""
     return Letter(
         message.timestamp_ms / 1000,

@@ -15,7 +15,6 @@ from streamnb.config.service import ScorerConfig
 from streamnb.errors import NoModelError
 from streamnb.features.encoder import Encoder
 from streamnb.features.field_types import scalar_sources
-from streamnb.ingest.publish import ENCODERS, UNWRITABLE
 from streamnb.journal.backend import Backend
 from streamnb.journal.replica import Replica, Version
 from streamnb.late_labels import join
@@ -23,6 +22,7 @@ from streamnb.messages.decoded import Decoded, PlacedRefusal
 from streamnb.messages.decoder import Decoder
 from streamnb.messages.quoting import quoted
 from streamnb.messages.refusals import Refused, accepted
+from streamnb.messages.writing import ENCODERS, UNWRITABLE
 from streamnb.reports.predictions import Prediction, answer
 
 from ..runtime.vitals import Vitals
