@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from ..config.model import Field, ModelConfig
+from ..config.spelling import by_class
 from .arrays import Bools, Classes, Floats, Ints, Records, kernel
 from .delta import net
 from .families import blend
@@ -97,8 +98,9 @@ def log_prior(model: ModelConfig, labels: list[str], weights: Floats) -> Floats:
     shares = shares / shares.sum(axis=-1, keepdims=True)
     if isinstance(model.prior, dict):
         # A class that the prior does not name keeps its smoothed share, and the named ones divide the rest.
-        named = np.array([label in model.prior for label in labels])
-        given = np.array([max(model.prior.get(label, 0), 1e-300) for label in labels])
+        prior = by_class(model.prior, labels)
+        named = np.array([label in prior for label in labels])
+        given = np.array([max(prior.get(label, 0), 1e-300) for label in labels])
         if named.any():
             shares = np.where(
                 named, given / given[named].sum() * shares[..., named].sum(-1, keepdims=True), shares

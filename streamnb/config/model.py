@@ -10,6 +10,7 @@ from msgspec.structs import force_setattr
 
 from .families import FAMILIES, Traits, families_of
 from .section import Section, seconds, suggest
+from .spelling import canonical, spelling_in
 
 PRIORS = ("smoothed", "empirical", "uniform")
 
@@ -128,21 +129,28 @@ class ModelConfig(Section, frozen=True):
 
 
 class Labels(Section, frozen=True):
-    allowed: tuple[str | int, ...] | None = None
+    allowed: tuple[str | int | float | bool, ...] | None = None
     rename: dict[str, str] = msgspec.field(default_factory=dict)
-    retired: tuple[str | int, ...] = ()
+    retired: tuple[str | int | float | bool, ...] = ()
 
     def __post_init__(self) -> None:
+        for key in "allowed", "retired":
+            if labels := getattr(self, key):
+                force_setattr(self, key, tuple(canonical(str(label)) for label in labels))
         for old, new in self.rename.items():
             if new in self.rename and self.rename[new] != new:
                 raise ValueError(
                     f'"{old}" is renamed to "{new}", which is renamed too. Name the final class.'
                 )
 
+    def renamed(self, label: str) -> str:
+        """A new name stays as it is written, so that a class can be shown as "True"."""
+        return self.rename.get(spelling_in(self.rename, label), label)
+
     def shown(self, label: str) -> str | None:
         """The class that a stored label counts towards, or None if it is retired."""
-        renamed = self.rename.get(label, label)
-        return None if {label, renamed} & set(map(str, self.retired)) else renamed
+        renamed = self.renamed(label)
+        return None if {canonical(label), canonical(renamed)}.intersection(self.retired) else renamed
 
 
 class Limits(Section, frozen=True):

@@ -1,6 +1,7 @@
 """The one spelling of a label or a category, whichever program wrote it."""
 
 import re
+from collections.abc import Container, Iterable, Mapping
 
 _BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 # Not 1,000 or 1.000, which may be a thousand.
@@ -12,3 +13,21 @@ def canonical(name: str) -> str:
     if ("." in name or "," in name) and (whole := _WHOLE.fullmatch(name)):
         return whole[1]
     return _BOOLEANS.get(name, name)
+
+
+def spelling_in(known: Container[str], label: str) -> str:
+    """The label as a model's classes or a table of settings spell it, or its canonical form if they lack it."""
+    if label in known:
+        return label
+    name = canonical(label)
+    if name in ("true", "false") or name[-1:].isdecimal():
+        for other in name, name.title(), name.upper(), f"{name}.0", f"{name}.00", f"{name},0", f"{name},00":
+            if other in known and canonical(other) == name:
+                return other
+    return name
+
+
+def by_class(table: Mapping[str, float], classes: Iterable[str]) -> dict[str, float]:
+    """A setting that has a number for each label, with its labels spelled as these classes are."""
+    known = set(classes)
+    return {spelling_in(known, label): number for label, number in table.items()}

@@ -64,7 +64,7 @@ class Encoder:
     def labeled(self, events: Events, registry: Registry, arrivals_s: Floats | None = None) -> Labeled:
         """For learning. `arrivals_s` stands in for missing event times, and defaults to now."""
         refused: Refused = {}
-        labels = BatchLabels(events, self.settings, refused)
+        labels = BatchLabels(events, self.settings, registry, refused)
         rows, encoded = self._encode(events, refused)
         refuse((~rows.has_any_field()).nonzero()[0], lambda _: self._no_fields, refused)
         weights = self._weights(events, refused)
@@ -72,7 +72,7 @@ class Encoder:
         weighty = weights > 0
         sizes = self._sizes.settle(encoded, weighty, registry, refused)
         registry.max_classes = min(self.settings.limits.classes, self._sizes.most_classes(sizes))
-        labels.admit(weighty, registry)
+        labels.admit(weighty)
         for name in sizes.keys() & rows.columns.keys():
             rows.columns[name] = replace(rows.columns[name], size=sizes[name])
         return Labeled(rows, labels.targets(weights, times_s), refused)

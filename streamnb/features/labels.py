@@ -1,11 +1,14 @@
 """A batch's labels: read, checked, and admitted as classes."""
 
+from typing import Any
+
 import numpy as np
 
 from ..bayes.arrays import Bools, Floats, Ints
 from ..bayes.rows import Targets
 from ..config.model import Settings
 from ..config.section import suggest
+from ..config.spelling import canonical, spelling_in
 from ..messages.events import PREVIOUS_LABEL, Events
 from ..messages.quoting import quoted
 from ..messages.refusals import Code, Refusal, Refused, accepted, refuse
@@ -19,25 +22,25 @@ class BatchLabels:
     `old` is None if no event has one.
     """
 
-    def __init__(self, events: Events, settings: Settings, refused: Refused) -> None:
-        self._settings, self._refused = settings, refused
+    def __init__(self, events: Events, settings: Settings, registry: Registry, refused: Refused) -> None:
+        self._settings, self._registry, self._refused = settings, registry, refused
         allowed = settings.labels.allowed
         self._allowed = None if allowed is None else set(map(str, allowed))
         key, previous = settings.model.label, events.values(PREVIOUS_LABEL)
-        self.names, self.new = names(events.values(key), key, refused)
+        self.names, self.new = self._read(events.values(key), key)
         self.old: Ints | None = None
         unlabeled = self.new < 0
         if previous.count(None) < events.count:
-            more, codes = names(previous, PREVIOUS_LABEL, refused)
+            more, codes = self._read(previous, PREVIOUS_LABEL)
             index = {label: i for i, label in enumerate(dict.fromkeys(self.names + more))}
             self.names, self.old = list(index), np.array([*map(index.__getitem__, more), -1])[codes]
             unlabeled &= self.old < 0
-        reason = Refusal(Code.NO_LABEL, key=key)
-        refuse(unlabeled.nonzero()[0], lambda _: reason, refused)
+        refuse(unlabeled.nonzero()[0], lambda _: Refusal(Code.NO_LABEL, key=key), refused)
         self._refuse(list(map(self._problem, self.names)), self._sides())
 
-    def admit(self, weighty: Bools, registry: Registry) -> None:
+    def admit(self, weighty: Bools) -> None:
         """Register the classes of the events that are to count, and refuse those that there is no room for."""
+        registry = self._registry
         if registry.labels.issuperset(self.names):
             return
         counted = accepted(len(weighty), self._refused) & weighty
@@ -45,21 +48,7 @@ class BatchLabels:
         wanted = [self.names[c] for c in np.unique(sides).tolist() if c >= 0]
         if not registry.labels.issuperset(wanted):
             registry.register({}, wanted)
-        limit = registry.max_classes
-        code = (
-            Code.TOO_MANY_CLASSES_FOR_SIZES
-            if limit < self._settings.limits.classes
-            else Code.TOO_MANY_CLASSES
-        )
-        self._refuse(
-            [
-                None
-                if name in registry.labels
-                else Refusal(code, value=quoted(name), limit=limit, count=limit + 1)
-                for name in self.names
-            ],
-            sides,
-        )
+        self._refuse([None if name in registry.labels else self._no_room(name) for name in self.names], sides)
 
     def targets(self, weights: Floats, times_s: Floats | None) -> Targets:
         """Of the events that have not been refused."""
@@ -74,8 +63,25 @@ class BatchLabels:
             targets = Targets(
                 self.names, np.tile(targets.rows, 2), classes, np.append(weights, -weights), times_s
             )
-        # Each name is some event's, so there is nothing to trim when all count.
+        # `take` also drops unused labels, and there are none when every entry counts.
         return targets if np.count_nonzero(counted) == len(counted) else targets.take(counted.nonzero()[0])
+
+    def _read(self, values: list[Any], key: str) -> tuple[list[str], Ints]:
+        """As `names`, with one name for all the spellings of a class. A class that exists keeps its own."""
+        written, codes = names(values, key, self._refused)
+        if self._registry.labels.issuperset(written):
+            return written, codes
+        if not self._registry.labels:
+            # A shared registry reads the model's classes only when it is first asked for something.
+            self._registry.register({}, ())
+        classes, places = names([spelling_in(self._registry.labels, one) for one in written], key, {})
+        return classes, codes if classes == written else np.append(places, -1)[codes]
+
+    def _no_room(self, label: str) -> Refusal:
+        limit = self._registry.max_classes
+        if limit < self._settings.limits.classes:
+            return Refusal(Code.TOO_MANY_CLASSES_FOR_SIZES, value=quoted(label), count=limit + 1)
+        return Refusal(Code.TOO_MANY_CLASSES, value=quoted(label), limit=limit)
 
     def _sides(self) -> list[Ints]:
         return [self.new] if self.old is None else [self.new, self.old]
@@ -88,10 +94,11 @@ class BatchLabels:
             return Refusal(Code.LABEL_TOO_LONG, count=len(label), limit=longest)
         if label.encode(errors="replace").decode() != label:
             return Refusal(Code.LABEL_NOT_UNICODE, value=quoted(label))
-        if self._allowed is not None and not {label, rules.rename.get(label, label)} & self._allowed:
-            return Refusal(
-                Code.LABEL_NOT_ALLOWED, value=quoted(label), suggestion=suggest(label, sorted(self._allowed))
-            )
+        if self._allowed is None or label in self._allowed:
+            return None
+        if self._allowed.isdisjoint([canonical(label), canonical(rules.renamed(label))]):
+            suggestion = suggest(label, sorted(self._allowed))
+            return Refusal(Code.LABEL_NOT_ALLOWED, value=quoted(label), suggestion=suggestion)
         return None
 
     def _refuse(self, problems: list[Refusal | None], sides: list[Ints]) -> None:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from ..config.model import Settings
+from ..config.spelling import canonical, spelling_in
 from ..messages.events import Events
 from ..messages.plain_values import name_of
 from ..messages.quoting import counted, listed, quoted
@@ -19,7 +20,7 @@ def count(events: Events, settings: Settings, rows_by_label: Counter[str]) -> No
     if set(map(type, values)) - {str, type(None)}:
         values = [name_of(value) for value in values if isinstance(value, str | int | float)]
     for label, rows in Counter(values).items():
-        shown = settings.labels.shown(label) if label else None
+        shown = settings.labels.shown(canonical(label)) if label else None
         if shown and (shown in rows_by_label or len(rows_by_label) < settings.limits.classes):
             rows_by_label[shown] += rows
 
@@ -50,7 +51,10 @@ def unknown(rows_by_label: Mapping[str, int], classes: Iterable[str]) -> list[st
     """A warning for each test label that is not among the model's classes, commonest first."""
     known = set(classes)
     nearest = {_core(label): label for label in sorted(known, reverse=True)}
-    strangers = sorted(rows_by_label.keys() - known, key=lambda label: (-rows_by_label[label], label))
+    strangers = sorted(
+        [label for label in rows_by_label if spelling_in(known, label) not in known],
+        key=lambda label: (-rows_by_label[label], label),
+    )
     warnings = []
     for label in strangers[:_MOST_WARNINGS]:
         rows = counted(rows_by_label[label], "row")

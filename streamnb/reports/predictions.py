@@ -10,6 +10,7 @@ from msgspec import Struct
 from ..bayes.model import Model
 from ..bayes.rows import Rows
 from ..config.service import ScorerConfig
+from ..config.spelling import by_class
 from ..features.encoder import Encoder
 from ..messages.events import Events
 from ..messages.refusals import Refused, accepted
@@ -69,6 +70,8 @@ def answer(
     for row in (~rows.has_any_field()).nonzero()[0].tolist():
         predictions[row].abstain("none of the model's fields")
     if threshold := options.threshold:
+        if isinstance(threshold, dict):
+            threshold = by_class(threshold, model.classes)
         lowest = np.array(
             [threshold.get(label, 0) if isinstance(threshold, dict) else threshold for label in classes]
         )

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from ...config.files import FileOptions
 from ...config.model import Field, ModelConfig
 from ...config.section import suggest
+from ...config.spelling import canonical
 from ...errors import ConfigError
 from ...messages.quoting import argument, listed, quoted
 from ..labels import lookalikes
-from ..read.cells import Converter, label_of
+from ..read.cells import Converter
 from ..read.chunk import Event, cell_of, cells_of
 from ..read.columns import Wanted, loose
 from ..read.layout import NO_HEADER
@@ -75,7 +76,7 @@ def infer(
         raise ConfigError(str(problem)) from None
 
     events, warnings = _events(file, model, options, columns, sample)
-    classes = Counter(label_of(cell_of(event[label])) for event in events)
+    classes = Counter(canonical(cell_of(event[label])) for event in events)
     if not classes:
         raise ConfigError(f"{file}: the label column {quoted(label)} is empty. Name another with --label.")
     warnings += _doubts(label, classes, fields, events)

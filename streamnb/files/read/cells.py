@@ -1,28 +1,18 @@
 """A table's cells to an event's values, a column at a time."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from ...config.files import FileOptions
+from ...config.spelling import canonical
 from ...errors import ConfigError
 from ...messages.quoting import argument, quoted
 from . import json_events, numbers
 from .columns import Kind
 
-Columns = dict[str, list[str]]
-
 _decode_numbers = msgspec.json.Decoder(list[float | None]).decode
-# Not 1,000 or 1.000, which may be a thousand.
-_WHOLE = re.compile(r"(?!-?[1-9][0-9]{0,2}[.,]000$)(-?(?:0|[1-9][0-9]*))[.,]0+")
-
-
-def label_of(cell: str) -> str:
-    """1.0 is the class 1, as it is in JSON."""
-    whole = _WHOLE.fullmatch(cell)
-    return whole[1] if whole else cell
 
 
 class Converter:
@@ -39,7 +29,7 @@ class Converter:
         self._expects_points = delimiter != ";"
 
     def convert(
-        self, columns: Columns, line_of: Callable[[int], int]
+        self, columns: dict[str, list[str]], line_of: Callable[[int], int]
     ) -> tuple[list[list[Any]], dict[int, str]]:
         """The values of each column, and the reason for each row that has a bad cell."""
         bad: dict[int, str] = {}
@@ -54,7 +44,7 @@ class Converter:
         if kind == "counts":
             return self._each(key, cells, self._counts, bad)
         if kind == "label":
-            return self._each(key, cells, lambda cell: label_of(cell) or None, bad)
+            return self._each(key, cells, lambda cell: canonical(cell) or None, bad)
         if kind == "category":
             return self._each(key, cells, lambda cell: None if cell in ("", "?") else cell, bad)
         stripped = list(map(str.strip, cells))
@@ -105,7 +95,7 @@ class Converter:
         except ValueError:
             raise ValueError('not JSON. Write a list such as [1, 0, 2] or a map such as {"a": 1}.') from None
 
-    def _settle_marks(self, columns: Columns, line_of: Callable[[int], int]) -> None:
+    def _settle_marks(self, columns: dict[str, list[str]], line_of: Callable[[int], int]) -> None:
         """A column's own cells settle its decimal mark, or else the other columns do."""
         doubts = {}
         for key, cells in columns.items():

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import msgspec
 
+from ...config.spelling import canonical
 from ...messages.quoting import quoted
-from .cells import label_of
 from .chunk import TOO_LONG, Chunk, Event
 from .source import OVERLONG, Lines
 
@@ -43,7 +43,7 @@ def _event(text: str, first_index: int, label_key: str, features_key: str) -> Ev
     event: Event = {}
     label = text.split(None, 1)[0]
     if ":" not in label:
-        event[label_key] = label_of(label.removeprefix("+"))
+        event[label_key] = canonical(label.removeprefix("+"))
         text = text[len(label) :].lstrip()
     if text.startswith("qid:"):
         text = "".join(text.split(None, 1)[1:])
