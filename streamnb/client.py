@@ -243,7 +243,7 @@ class Client:
         if header and self._names_fields:
             header.require_fold_settings(config.model.fold_settings())
         elif header:
-            copy = self._following().copy
+            copy = self._following().live
             config = as_stored(config, header, copy.model if copy else None)
         with self._sending:
             if not self._validator or config != self._validated_as:

@@ -34,3 +34,10 @@ class DeniedError(StreamnbError):
 
 class GapError(StreamnbError):
     """The broker no longer holds messages that have yet to be counted."""
+
+
+def require_known_format(version: int, newest: int, what: str) -> None:
+    if version > newest:
+        raise FormatError(
+            f"{what} has format {version}, and this release reads up to {newest}. Upgrade streamnb."
+        )

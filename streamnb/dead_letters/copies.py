@@ -9,7 +9,7 @@ import msgspec
 from ..broker.batches import Messages
 from ..broker.protocol import Batch
 from ..journal.header import Header
-from ..store.protocol import Cells, Store
+from ..store.protocol import Store, TableValues
 from .refusals import Origin, Refusals
 
 REPLAY = "__streamnb.replay"
@@ -44,7 +44,7 @@ class Copies:
                 self._taken.append((origin, kept[-1].offset))
         return Messages(kept, batch.next_offsets)
 
-    def cells(self, batch: Batch, any_refused: bool) -> Cells:
+    def cells(self, batch: Batch, any_refused: bool) -> TableValues:
         """What has to be committed together with the batch that was sifted last. Mostly nothing."""
         refusing = self._refusals.refusing(self._run, batch.next_offsets) if any_refused else {}
         return {**refusing, **self._refusals.taking(self._taken)}

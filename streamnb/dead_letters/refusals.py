@@ -6,7 +6,6 @@ it (one trainer's unbroken stretch of reading), and a run's commits say how far 
 """
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import TypeVar
 
 import msgspec
@@ -14,14 +13,11 @@ from msgspec import Struct
 
 from ..errors import FormatError
 from ..journal.header import Header
-from ..store.protocol import Cells, Store
+from ..store.protocol import Store, TableValues
 
 RUNS = "replay:runs"
 TAKEN = "replay:taken"
-GAPS = "replay:gaps"
 
-# Where a gap ends that is all the rest of a topic.
-_OPEN_END = 1 << 62
 
 T = TypeVar("T")
 
@@ -58,6 +54,7 @@ class Refusals:
 
     def __init__(self, store: Store, header: Header) -> None:
         self._store, self._header = store, header
+        self._generations = header.generation, header.raw.get("migrated_from", b"").decode()
 
     def owed(self, origins: Sequence[Origin]) -> list[bool]:
         """For each, whether the model has had neither the original nor a copy of it."""
@@ -69,32 +66,21 @@ class Refusals:
             for origin, copy in zip(origins, taken, strict=True)
         ]
 
-    def refusing(self, run: str, next_offsets: dict[int, int]) -> Cells:
+    def refusing(self, run: str, next_offsets: dict[int, int]) -> TableValues:
         """To commit with a batch that had refusals."""
         return {(RUNS, run): msgspec.json.encode(_Run(self._header.generation, next_offsets))}
 
-    def taking(self, copies: Iterable[tuple[Origin, int]]) -> Cells:
+    def taking(self, copies: Iterable[tuple[Origin, int]]) -> TableValues:
         """To commit with copies and their offsets. One that is refused again has a letter of its own."""
         return {
             (TAKEN, origin.name): msgspec.json.encode(_Taken(self._header.generation, offset))
             for origin, offset in copies
         }
 
-    def skipping(self, start: dict[int, int], end: dict[int, int]) -> Cells:
-        """To commit with a gap that has been accepted."""
-        return {self._gap_cell(self._header.topic, p, first): b"%d" % end[p] for p, first in start.items()}
-
-    def switching(self, topic: str) -> tuple[dict[int, int], Cells]:
-        """Where this generation left `topic`, if it has read it before, and what to write as it turns to it."""
-        left = {p: first for p, first, end in self._gaps_in(topic) if end == _OPEN_END}
-        offsets = self._header.offsets
-        closed = {self._gap_cell(topic, p, first): None for p, first in left.items()}
-        return left, {**closed, **self.skipping(offsets, dict.fromkeys(offsets, _OPEN_END))}
-
     def _stands(self, origin: Origin, run: _Run | None) -> bool:
         return (
             run is not None
-            and run.generation == self._header.generation
+            and run.generation in self._generations
             and origin.offset < run.next_offsets.get(origin.partition, 0)
         )
 
@@ -103,33 +89,15 @@ class Refusals:
         return (
             origin.topic != self._header.topic
             or origin.offset < self._header.beginnings.get(origin.partition, 0)
-            or any(p == origin.partition and first <= origin.offset < end for p, first, end in self._gaps)
+            or not self._header.has_read(origin.topic, origin.partition, origin.offset)
         )
 
     def _has(self, origin: Origin, copy: _Taken | None) -> bool:
         # A model that was restored or imported includes what lies before its beginning.
         return copy is not None and (
-            copy.generation == self._header.generation
+            copy.generation in self._generations
             or copy.offset < self._header.beginnings.get(origin.partition, 0)
         )
-
-    def _gap_prefix(self, topic: str | None) -> str:
-        return f"{self._header.generation}:{topic}:"
-
-    def _gap_cell(self, topic: str | None, partition: int, first: int) -> tuple[str, str]:
-        return GAPS, f"{self._gap_prefix(topic)}{partition}:{first}"
-
-    @cached_property
-    def _gaps(self) -> list[tuple[int, ...]]:
-        return self._gaps_in(self._header.topic)
-
-    def _gaps_in(self, topic: str | None) -> list[tuple[int, ...]]:
-        prefix = self._gap_prefix(topic)
-        return [
-            (*map(int, key.removeprefix(prefix).split(":")), int(end))
-            for key, end in self._store.table(GAPS).items()
-            if key.startswith(prefix)
-        ]
 
     def _read(self, table: str, keys: Sequence[str], kind: type[T]) -> list[T | None]:
         try:

@@ -17,7 +17,7 @@ from ..broker.protocol import Headers, Message
 from ..broker.reading import read
 from ..errors import StreamnbError
 from ..journal.backend import Backend
-from ..store.protocol import Cells, Change, Conflict, Store
+from ..store.protocol import Change, Conflict, Store, TableValues
 from .copies import REPLAY
 from .delivery import CUT, PREFIX, WITHHELD
 from .refusals import Origin, Refusals
@@ -106,7 +106,7 @@ class _Turn:
                 seen, seen_s = holder, time.monotonic()
             time.sleep(0.05)
 
-    def note(self, marks: Cells) -> None:
+    def note(self, marks: TableValues) -> None:
         """Raises Conflict if another replay has taken over."""
         token = secrets.token_hex(8).encode()
         self._store.apply(Change({_TURN: self._token}, put={**marks, _TURN: token}))

@@ -44,7 +44,7 @@ class Arrivals:
         """The rows of a file and of its earlier versions that this generation finds in the topic."""
         self._fence(record)
         starts = record.starts if record.topic == self._header.topic else {}
-        starts = {p: max(origin, starts.get(p, 0)) for p, origin in self._header.origins.items()}
+        starts = {p: max(origin, starts.get(p, 0)) for p, origin in self._header.start_offsets.items()}
         return versions.Held(value for _, value in self._counting(record.runs, starts))
 
     def _fence(self, record: Record) -> None:

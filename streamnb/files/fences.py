@@ -12,7 +12,7 @@ import msgspec
 from ..broker.protocol import Batch
 from ..errors import FormatError
 from ..journal.header import Header
-from ..store.protocol import Cells, Store
+from ..store.protocol import Store, TableValues
 from .tags import Tag
 
 TABLE = "fences"
@@ -54,12 +54,12 @@ class Fences:
         return late
 
     @property
-    def expect(self) -> Cells:
+    def expect(self) -> TableValues:
         """The condition that what was judged by still is stored."""
         return {(TABLE, self._key(partition)): value for partition, value in self._stored.items()}
 
     @property
-    def put(self) -> Cells:
+    def put(self) -> TableValues:
         """For a trainer to commit together with the offsets. Mostly nothing."""
         return {(TABLE, self._key(p)): msgspec.json.encode(self._offsets[p]) for p in self._changed}
 

@@ -14,7 +14,7 @@ from msgspec import Struct, field
 from ..broker.protocol import Offsets
 from ..config.model import ModelConfig
 from ..errors import FormatError, StreamnbError, UnavailableError
-from ..store.protocol import Cells, Change, Conflict, Store
+from ..store.protocol import Change, Conflict, Store, TableValues
 from .tags import Span, columns_read
 
 TABLE = "files"
@@ -103,7 +103,7 @@ class Turn:
         with suppress(Conflict, UnavailableError):
             self._store.apply(Change({(TABLE, _TURN): self._value}, put={(TABLE, _TURN): None}))
 
-    def _write(self, cells: Cells) -> None:
+    def _write(self, cells: TableValues) -> None:
         self._renewed_s = time.monotonic()
         value = f"{self._token} {secrets.token_hex(4)}".encode()
         self._store.apply(Change({(TABLE, _TURN): self._value}, put={**cells, (TABLE, _TURN): value}))

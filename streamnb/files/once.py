@@ -136,7 +136,7 @@ class Delivery:
         header = self._header
         if record.era != header.era and self._begins_later(record):
             # The model was reset, and relearns only what the topic still had.
-            record.era, record.starts, record.topic = header.era, header.origins, header.topic or ""
+            record.era, record.starts, record.topic = header.era, header.start_offsets, header.topic or ""
             record.sent, record.whole = self._matched(self._arrivals.held(record)), None
         elif record.unclear is not None:
             if self._arrivals.lost_since(record, record.unclear) and mode != "again":
@@ -217,7 +217,7 @@ class Delivery:
         return None
 
     def _begins_later(self, record: Record) -> bool:
-        origins = self._header.origins
+        origins = self._header.start_offsets
         return record.topic != self._header.topic or any(
             o > record.starts.get(p, 0) for p, o in origins.items()
         )

@@ -11,12 +11,16 @@ from ..broker.protocol import Broker, Producer, Topic
 from ..config.service import Config
 from ..errors import ConfigError
 from ..store import open_store
-from .commits import Journal
+from ..store.protocol import Store
+from .commits import Journal, MetaTable
+from .header import needs_migration
 
 
 class Backend:
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    """Unless `migrates` is off, a store of an earlier format is migrated when its header is first read."""
+
+    def __init__(self, config: Config, migrates: bool = True) -> None:
+        self.config, self._migrates = config, migrates
         self._opened = ExitStack()
 
     @property
@@ -37,10 +41,22 @@ class Backend:
         return producer
 
     @cached_property
-    def journal(self) -> Journal:
+    def store(self) -> Store:
         store = open_store(self.config)
         self._opened.callback(store.close)
-        return Journal(store)
+        return store
+
+    @cached_property
+    def journal(self) -> Journal:
+        return Journal(self.store, self._upgraded)
+
+    def _upgraded(self, meta: MetaTable) -> MetaTable:
+        if not needs_migration(meta):
+            return meta
+        # It is rarely needed, and slow to import.
+        from . import migration
+
+        return migration.migrated(self, meta) if self._migrates else migration.foreseen(self, meta)
 
     def describe(self) -> str:
         """Names the backend without connecting to it."""
@@ -48,7 +64,7 @@ class Backend:
         if not self.config.redis.url:
             return embedded
         topics = embedded if self.is_embedded else f"Kafka at {self.config.kafka.servers}"
-        return f"{topics} and {self.journal.store.address}"
+        return f"{topics} and {self.store.address}"
 
     def topic(self, name: str) -> Topic:
         """The topic, made now if it is missing and the configuration allows that."""

@@ -5,29 +5,15 @@ to follow with another attempt from freshly read state, since each is conditiona
 """
 
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
-from types import MappingProxyType
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Struct
 
-from ..broker.protocol import Offsets
-from ..errors import FormatError
-from ..store.protocol import (
-    META,
-    NO_CHANGE,
-    Cells,
-    Change,
-    Conflict,
-    Entry,
-    FullError,
-    Store,
-    by_table,
-    sequence,
-)
-from .header import DELTAS, UPDATES, Header, fresh, numbered
-from .records import CARRIED, Commit
+from ..store.protocol import META, NO_CHANGE, Change, Conflict, FullError, LogEntry, Store, by_table, sequence
+from .header import COVERAGE, DELTAS, UPDATES, Header, coverage_value, fresh, offset_values, size_values
+from .records import CARRIED, Commit, Summary, TopicOffsets, from_json
 
 REPORTS = "reports"
 QUALITY = "quality"
@@ -36,35 +22,18 @@ GENERATION_TABLES = (DELTAS, UPDATES, CLASSES, REPORTS, *CARRIED)
 """What ends with a generation, besides its header and checkpoints."""
 
 T = TypeVar("T")
-
-
-class Summary(Struct, frozen=True):
-    """What the merger says of the latest version, so that `status` need not load the model."""
-
-    version: int = 0
-    examples: int = 0
-    features: int = 0
-    cells: int = 0
-    max_cells: int = 0
-    pruned_features: int = 0
-    classes: dict[str, float] = msgspec.field(default_factory=dict)
-    dead_letters: int = 0
-    updated_s: float | None = None
-    tuned: bool = True
-    """False while tuning has yet to catch up with what was learned."""
-    changes: int = 0
-    """Rows learned plus rows unlearned."""
-    tuned_changes: int = -1
-    """How many of those there were when the latest tuning began."""
+MetaTable = dict[str, bytes]
 
 
 class Journal:
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    """`upgraded` is given the meta table whenever that is read, and returns it in today's format."""
+
+    def __init__(self, store: Store, upgraded: Callable[[MetaTable], MetaTable] = dict) -> None:
+        self.store, self._upgraded = store, upgraded
 
     def header(self) -> Header | None:
         """None if the store holds no model."""
-        raw = self.store.table(META)
+        raw = self._upgraded(self.store.table(META))
         return Header.parse(raw, self.store.address) if raw else None
 
     def open(self, fold_settings: dict[str, Any]) -> Header:
@@ -76,20 +45,17 @@ class Journal:
         header.require_fold_settings(fold_settings)
         return header
 
-    def adopt(self, header: Header, topic: str, origins: Offsets, also: Cells = MappingProxyType({})) -> None:
-        """Record where learning begins in these partitions of this topic. `also` is written in the same step."""
-        expect = header.unchanged("topic", *(f"offset:{partition}" for partition in origins))
-        put = {(META, "topic"): topic.encode(), **numbered("offset", origins), **numbered("origin", origins)}
-        if header.topic not in (None, topic):
-            former = [key for key in header.raw if key.startswith(("offset:", "origin:", "beginning:"))]
-            expect = {**expect, **header.unchanged(*former)}
-            put = {(META, key): None for key in former} | put
-        self.store.apply(Change(expect, put={**put, **also}))
+    def adopt(self, header: Header, topic: str, offsets: dict[int, int]) -> None:
+        """Turn trainers to a topic, where those of these partitions that they have never read begin."""
+        coverage = header.coverage.reading(topic, offsets)
+        known = offset_values(header.coverage.next_offsets)
+        new = {key: value for key, value in offset_values(coverage.next_offsets).items() if key not in known}
+        self.store.apply(Change(header.unchanged(COVERAGE), put=new | coverage_value(coverage)))
 
     def commit(
         self,
         header: Header,
-        start: Offsets,
+        start: TopicOffsets,
         commit: Commit,
         sizes: dict[str, int],
         max_log_bytes: int,
@@ -100,26 +66,24 @@ class Journal:
         `change.expect` is a further condition, and `change.put` is written in the same step. What that does
         to a carried table is copied into the log.
         """
-        expect = {**header.unchanged("topic"), **numbered("offset", start), **numbered("size", sizes)}
-        put = {**numbered("offset", commit.next_offsets), **change.put}
+        expect = {**header.unchanged(COVERAGE), **offset_values(start), **size_values(sizes), **change.expect}
+        put = {**offset_values(commit.next_offsets), **change.put}
         carried = {table: values for table, values in by_table(change.put).items() if table in CARRIED}
         entry = DELTAS, msgspec.msgpack.encode(msgspec.structs.replace(commit, carried=carried))
-        self._pressing(
-            header, Change({**expect, **change.expect}, None, max_log_bytes, put=put, append=entry)
-        )
+        self._apply_or_ask_for_room(header, Change(expect, None, max_log_bytes, put=put, append=entry))
 
     def require_room(self, header: Header, max_log_bytes: int) -> None:
         """Raise FullError if a commit would."""
-        self._pressing(header, Change(max_log_bytes=max_log_bytes))
+        self._apply_or_ask_for_room(header, Change(max_log_bytes=max_log_bytes))
 
-    def _pressing(self, header: Header, change: Change) -> None:
+    def _apply_or_ask_for_room(self, header: Header, change: Change) -> None:
         try:
             self.store.apply(change)
         except FullError:
             self.store.apply(Change(header.unchanged(), put={(META, "pressure"): b"1"}))
             raise
 
-    def following(self, log: str, position: str, count: int, wait_s: float = 0) -> list[Entry]:
+    def following(self, log: str, position: str, count: int, wait_s: float = 0) -> list[LogEntry]:
         """The next entries of a log. Raises Conflict if they are not the ones that came after `position`."""
         entries = self.store.entries(log, sequence(position), count, wait_s)
         for entry in entries:
@@ -137,9 +101,10 @@ class Journal:
         summary: Summary,
         change: Change = NO_CHANGE,
     ) -> str:
-        """Append an update that takes in the deltas up to `merged`, if any, and return the new head.
+        """Append an update that takes in the commits up to `merged`, if any, and return the new head.
 
-        The lease is no guard, since it survives a store that went back in time. The tokens do not.
+        A merger may still hold the lease in a store that has gone back in time. So the write needs the log
+        to end at `head`, and the commit `merged` to be there still.
         """
         expect = {**change.expect, **header.unchanged(), (META, UPDATES): head.encode()}
         put = {**change.put, (REPORTS, "summary"): msgspec.json.encode(summary)}
@@ -154,10 +119,7 @@ class Journal:
     def report(self, name: str, kind: type[T]) -> T:
         """A report that the merger has filed, or an empty one."""
         (stored,) = self.store.get(REPORTS, [name])
-        try:
-            return msgspec.json.decode(stored or b"{}", type=kind)
-        except msgspec.DecodeError as error:
-            raise FormatError(f"the model's {name} in {self.store.address} is damaged: {error}") from None
+        return from_json(stored or b"{}", kind, f"the model's {name} in {self.store.address}")
 
     def file_report(self, header: Header, name: str, report: object) -> None:
         self.store.apply(Change(header.unchanged(), put={(REPORTS, name): msgspec.json.encode(report)}))

@@ -1,5 +1,6 @@
 """What one version holds, built from updates and cut into chunks again."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Raw
@@ -8,9 +9,11 @@ from ..bayes import wire
 from ..bayes.delta import Delta
 from ..bayes.model import Model
 from ..bayes.terms import Terms
+from ..bayes.tuning import fitting
 from ..config.model import Settings
 from ..errors import FormatError
-from .records import CARRIED, NO_TERMS, WAITING_LABELS, Carried, CarriedChanges, Commit, Progress, Update
+from .records import CARRIED, NO_TERMS, Carried, CarriedChanges, Commit, Progress, Summary, Update
+from .stored_settings import decode_settings, encode_settings
 
 _CARRIED_CHUNK_BYTES = 1 << 20
 
@@ -23,13 +26,18 @@ def delta_of(encoded: Raw) -> Delta:
     return wire.check_delta(wire.decode(encoded, Delta))
 
 
-class Contents:
-    """A model, how much of the topics it includes and, with `carries`, the carried tables as of then."""
+def empty_tables(carries: bool) -> Carried:
+    return {table: {} for table in CARRIED if carries}
 
-    def __init__(self, model: Model | None = None, carries: bool = False) -> None:
+
+class Contents:
+    """A model, how much of the topics it includes, and the carried tables as of then."""
+
+    def __init__(self, model: Model | None = None, carried: Carried | None = None) -> None:
         self.model = model
         self.progress = Progress()
-        self.carried: Carried = {table: {} for table in CARRIED if carries}
+        self.carried = carried or {}
+        """A table that is not here is not kept up, which spares those who only predict its memory."""
         self._stored_settings = Raw()
         self._settings = Settings()
 
@@ -39,7 +47,7 @@ class Contents:
     def take(self, update: Update, commits: Sequence[Commit]) -> None:
         """Move to the next version, given its update and the commits that this names."""
         if update.settings != self._stored_settings:
-            self._settings = wire.decode(update.settings, Settings)
+            self._settings = decode_settings(update.settings)
             self._stored_settings = update.settings.copy()
             folding = self._settings.model.fold_settings()
             if self.model and folding != self.model.settings.model.fold_settings():
@@ -52,7 +60,7 @@ class Contents:
         if update.terms != NO_TERMS:
             self.model.adopt(wire.decode(update.terms, Terms))
         self.progress = update.progress
-        self.carry({WAITING_LABELS: record.held} | record.carried for record in records)
+        self.carry(record.carried for record in records)
 
     def carry(self, changes: Iterable[CarriedChanges]) -> None:
         for change in changes:
@@ -63,6 +71,25 @@ class Contents:
                         kept.pop(key, None)
                     else:
                         kept[key] = value
+
+    def summary(self, version: int) -> Summary:
+        model = self.model
+        assert model
+        state = model.state
+        return Summary(
+            version=version,
+            examples=state.examples,
+            features=model.view.features,
+            cells=state.cells,
+            max_cells=model.settings.model.max_cells,
+            pruned_features=state.pruned,
+            classes=dict(zip(model.classes, model.class_weights.tolist(), strict=True)),
+            dead_letters=self.progress.dead_letters,
+            updated_s=time.time(),
+            tuned=not fitting.is_due(model),
+            changes=state.changes,
+            tuned_changes=model.terms.tuning.changes,
+        )
 
 
 class Chunks:
@@ -92,11 +119,11 @@ class Chunks:
         contents, model = self._contents, self._contents.model
         assert model
         for part in _parts({table: dict(values) for table, values in contents.carried.items()}):
-            yield wire.encode(Update(raw(model.settings), [], carried=part))
+            yield wire.encode(Update(encode_settings(model.settings), [], carried=part))
         # No sums have been given yet, so the state itself has all that was merged until now.
         self._deltas.clear()
         for stage in model.state.stages(self._deltas):
-            sums = raw(model.settings), list(map(raw, stage.pieces))
+            sums = encode_settings(model.settings), list(map(raw, stage.pieces))
             self.finished = stage.is_last
             rest = (raw(model.terms), contents.progress, self._changed) if stage.is_last else ()
             yield wire.encode(Update(*sums, *rest))

@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..bayes.model import Model
-from ..errors import ConfigError, FormatError, StreamnbError
-from .contents import Chunks, Contents
-from .records import WAITING_LABELS, Carried
+from ..errors import ConfigError, FormatError, StreamnbError, require_known_format
+from .contents import Chunks, Contents, empty_tables
+from .records import FORMAT_VERSION, LABEL_COMMITS, WAITING_LABELS, Carried
 
-FORMAT_VERSION = 1
 _SIGNATURE = b"streamnb model\n"
 _FRAME = struct.Struct("<QI")
 
@@ -59,12 +58,16 @@ def loads(data: bytes) -> Model:
     return _model(io.BytesIO(data))[0]
 
 
+def _portable(carried: Carried) -> Carried:
+    """Late labels belong to one store's ledger and one topic's messages, and mean nothing elsewhere."""
+    return {
+        table: values for table, values in carried.items() if table not in (WAITING_LABELS, LABEL_COMMITS)
+    }
+
+
 def _frames(model: Model, carried: Carried) -> Iterator[bytes]:
-    contents = Contents(model)
-    # A waiting label belongs to a message of this model's topic, and means nothing elsewhere.
-    contents.carried = {table: values for table, values in carried.items() if table != WAITING_LABELS}
     yield _SIGNATURE + FORMAT_VERSION.to_bytes(2, "little")
-    for chunk in Chunks(contents):
+    for chunk in Chunks(Contents(model, _portable(carried))):
         yield _FRAME.pack(len(chunk), zlib.crc32(chunk)) + chunk
     yield _FRAME.pack(0, 0)
 
@@ -74,15 +77,12 @@ def _model(file: BinaryIO) -> tuple[Model, Carried]:
     file.seek(0)
     if file.read(len(_SIGNATURE)) != _SIGNATURE:
         raise FormatError("not a model exported by streamnb")
-    if (version := int.from_bytes(file.read(2), "little")) > FORMAT_VERSION:
-        raise FormatError(
-            f"it has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade streamnb."
-        )
-    contents = Contents(carries=True)
+    require_known_format(int.from_bytes(file.read(2), "little"), FORMAT_VERSION, "it")
+    contents = Contents(carried=empty_tables(carries=True))
     while len(frame := file.read(_FRAME.size)) == _FRAME.size:
         length, checksum = _FRAME.unpack(frame)
         if not length and contents.model and file.tell() == size:
-            return contents.model, contents.carried | {WAITING_LABELS: {}}
+            return contents.model, _portable(contents.carried)
         if not 0 < length < size or zlib.crc32(chunk := file.read(length)) != checksum:
             break
         contents.apply(chunk)

@@ -1,33 +1,35 @@
 """The meta table: everything that a write is conditional on, read in one piece."""
 
 import time
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from ..errors import ConfigError, FormatError
-from ..store.protocol import LOG_BYTES, META, Cells, sequence
-
-FORMAT_VERSION = 1
+from ..errors import ConfigError, FormatError, require_known_format
+from ..store.protocol import LOG_BYTES, META, TableValues, sequence
+from .coverage import LABELED, Coverage
+from .records import FORMAT_VERSION, TopicOffsets
 
 # The two logs. Each one's head is kept in the meta table under its name.
-DELTAS, UPDATES = "deltas", "updates"
-_NUMBERED = {"offset", "origin", "beginning", "turn", "size"}
+DELTAS, UPDATES = "log:deltas", "log:updates"
+COVERAGE = "coverage"
+MIGRATING = "migrating_from"
+"""While a migration is under way, the generation that it converts."""
 
 
 class Checkpoint(Struct, frozen=True):
     id: str
     chunks: int
     position: str
-    """The update that it includes last."""
+    """The last update that it includes."""
     merged: str
-    """The delta that it includes last."""
+    """The last commit that it includes."""
     previous_id: str = ""
     previous_log_bytes: int = 0
-    """The size of the updates and deltas that it includes, but that are kept for readers of the previous one."""
+    """The size of the log entries that it includes, but that are kept for readers of the previous one."""
 
 
 class Pin(Struct, frozen=True):
@@ -45,11 +47,9 @@ class Skip(Struct, frozen=True):
     since_ms: int | None
     until_ms: int
     from_offsets: dict[int, int] = msgspec.field(default_factory=dict)
-    """Where a stretch without `since_ms` begins."""
-
-
-Lineage = dict[str, dict[int, int]]
-"""For each generation that a model descends from, the last turn in each partition that it includes."""
+    """Where a skip without `since_ms` begins."""
+    topic: str | None = None
+    """The topic of those offsets, and then the only one in which the skip holds."""
 
 
 @dataclass(frozen=True)
@@ -58,16 +58,12 @@ class Header:
     generation: str
     """Random, and new whenever the model starts over."""
     fold_settings: dict[str, Any]
-    topic: str | None
-    """The labeled topic as "name/id", once a trainer has adopted it."""
-    offsets: dict[int, int]
-    origins: dict[int, int]
-    """Where learning began in each partition."""
+    coverage: Coverage
     sizes: dict[str, int]
     deltas_head: str
     updates_head: str
     merged: str
-    """The last delta that is in an update."""
+    """The last commit that is in an update."""
     checkpoint: Checkpoint | None
     log_bytes: int
     pressure: bool
@@ -75,61 +71,86 @@ class Header:
     start: str
     """The position before this generation's first update. Versions go on rising from one to the next."""
     started_s: float
-    era: str
-    """Lasts as long as everything sent to the labeled topic is in the model, or will be again."""
     pin: Pin | None
     skips: list[Skip]
-    turns: dict[int, int]
-    """For each partition, how many commits have moved the ledger of late labels."""
-    lineage: Lineage
-    beginnings: dict[int, int]
-    """Where this generation began to read: past `origins`, if it took its first counts from elsewhere."""
 
     @staticmethod
     def parse(raw: dict[str, bytes], address: str) -> "Header":
-        numbers: defaultdict[str, dict[Any, int]] = defaultdict(dict)
+        offsets: TopicOffsets = {}
+        sizes = {}
         try:
-            if (version := int(raw["format"])) > FORMAT_VERSION:
-                raise FormatError(
-                    f"the model in {address} has format {version}, and this release reads up to {FORMAT_VERSION}. "
-                    "Upgrade streamnb."
-                )
+            require_known_format(int(raw["format"]), FORMAT_VERSION, f"the model in {address}")
             for key, value in raw.items():
                 kind, _, name = key.partition(":")
-                if kind in _NUMBERED:
-                    numbers[kind][name if kind == "size" else int(name)] = int(value)
+                if kind == "size":
+                    sizes[name] = int(value)
+                elif kind == "offset":
+                    topic, _, partition = name.rpartition(":")
+                    offsets.setdefault(topic, {})[int(partition)] = int(value)
             return Header(
                 raw,
                 raw["generation"].decode(),
                 msgspec.json.decode(raw["fold_settings"], type=dict[str, Any]),
-                raw["topic"].decode() if "topic" in raw else None,
-                numbers["offset"],
-                numbers["origin"],
-                numbers["size"],
+                replace(msgspec.json.decode(raw.get(COVERAGE, b"{}"), type=Coverage), next_offsets=offsets),
+                sizes,
                 raw[DELTAS].decode(),
                 raw[UPDATES].decode(),
                 raw["merged"].decode(),
                 msgspec.json.decode(raw.get("checkpoint", b"null"), type=Checkpoint | None),
                 int(raw.get(LOG_BYTES, 0)),
                 "pressure" in raw,
-                raw.get("start", b"0:" + raw["generation"]).decode(),
-                float(raw.get("started_s", 0)),
-                raw.get("era", raw["generation"]).decode(),
+                raw["start"].decode(),
+                float(raw["started_s"]),
                 msgspec.json.decode(raw.get("pin", b"null"), type=Pin | None),
                 msgspec.json.decode(raw.get("skips", b"[]"), type=list[Skip]),
-                numbers["turn"],
-                msgspec.json.decode(raw.get("lineage", b"{}"), type=Lineage),
-                numbers["origin"] | numbers["beginning"],
             )
         except (KeyError, ValueError, msgspec.DecodeError) as error:
             raise FormatError(f"the model's header in {address} is damaged: {error!r}") from None
+
+    @property
+    def topic(self) -> str | None:
+        """The labeled topic as "name/id", once a trainer has adopted it."""
+        return self.coverage.topics.get(LABELED)
+
+    @property
+    def offsets(self) -> dict[int, int]:
+        """Where trainers go on in the labeled topic."""
+        return self.coverage.next_offsets.get(self.topic or "", {})
+
+    @property
+    def start_offsets(self) -> dict[int, int]:
+        """Where learning began in the labeled topic."""
+        return self.coverage.start_offsets.get(self.topic or "", {})
+
+    @property
+    def era(self) -> str:
+        """Lasts as long as everything sent to the labeled topic is in the model, or will be again."""
+        return self.raw.get("era", self.raw["generation"]).decode()
+
+    @property
+    def beginnings(self) -> dict[int, int]:
+        """Where this generation began to read: further on, if it took its first counts from elsewhere."""
+        stored = msgspec.json.decode(self.raw.get("beginnings", b"{}"), type=TopicOffsets)
+        return self.start_offsets | stored.get(self.topic or "", {})
 
     @property
     def is_blank(self) -> bool:
         """Whether the generation has no counts, merged or waiting."""
         return not (self.checkpoint or sequence(self.deltas_head))
 
-    def unchanged(self, *keys: str) -> Cells:
+    @property
+    def checkpoint_ids(self) -> set[str]:
+        """Those that a replica may be loading."""
+        return {self.checkpoint.id, self.checkpoint.previous_id} - {""} if self.checkpoint else set()
+
+    def has_read(self, topic: str, partition: int, offset: int) -> bool:
+        """Whether this generation's counts include a message of the topic "name/id", or will yet."""
+        return self.coverage.has_read(topic, partition, offset)
+
+    def skips_in(self, topic: str | None) -> list[Skip]:
+        return [skip for skip in self.skips if skip.topic in (None, topic)]
+
+    def unchanged(self, *keys: str) -> TableValues:
         """The condition that the generation and these keys still are as they were read."""
         return {(META, key): self.raw.get(key) for key in ("generation", *keys)}
 
@@ -141,6 +162,10 @@ class Header:
             )
 
 
+def needs_migration(raw: dict[str, bytes]) -> bool:
+    return raw.get("format") == b"1" or MIGRATING in raw
+
+
 def difference(own: dict[str, Any], theirs: dict[str, Any], where: str) -> str | None:
     """A sentence on the first fold setting in which the two differ, if there is one."""
     for key in sorted(own.keys() | theirs.keys(), key=lambda key: (not key.endswith(".type"), key)):
@@ -150,24 +175,41 @@ def difference(own: dict[str, Any], theirs: dict[str, Any], where: str) -> str |
     return None
 
 
-def log_start(generation: str) -> str:
-    """The position before a log's first entry."""
-    return f"0:{generation}"
-
-
-def fresh(generation: str, fold_settings: dict[str, Any]) -> Cells:
-    """The meta table of a model that has learned nothing."""
-    start = log_start(generation).encode()
-    values = {
-        "format": b"%d" % FORMAT_VERSION,
-        "generation": generation.encode(),
-        DELTAS: start,
-        "merged": start,
-        "started_s": b"%f" % time.time(),
+def meta_values(values: dict[str, object]) -> dict[tuple[str, str], bytes | None]:
+    """For the meta table. A string is stored as it is, None deletes, and anything else is JSON."""
+    return {
+        (META, key): None
+        if value is None
+        else value.encode()
+        if isinstance(value, str)
+        else msgspec.json.encode(value)
+        for key, value in values.items()
     }
-    values |= {UPDATES: start, "fold_settings": msgspec.json.encode(fold_settings)}
-    return {(META, key): value for key, value in values.items()}
 
 
-def numbered(prefix: str, values: dict[Any, int]) -> dict[tuple[str, str], bytes | None]:
-    return {(META, f"{prefix}:{key}"): b"%d" % value for key, value in values.items()}
+def fresh(
+    generation: str, fold_settings: dict[str, Any], version: int = 0
+) -> dict[tuple[str, str], bytes | None]:
+    """The meta table of a generation with empty logs, whose first update follows `version`."""
+    deltas, updates = f"0:{generation}", f"{version}:{generation}"
+    logs: dict[str, object] = {DELTAS: deltas, "merged": deltas, UPDATES: updates, "start": updates}
+    own = {"format": FORMAT_VERSION, "generation": generation, "started_s": time.time()}
+    return meta_values(logs | own | {"fold_settings": fold_settings})
+
+
+def size_values(sizes: dict[str, int]) -> dict[tuple[str, str], bytes | None]:
+    return {(META, f"size:{name}"): b"%d" % size for name, size in sizes.items()}
+
+
+def offset_values(offsets: TopicOffsets) -> dict[tuple[str, str], bytes | None]:
+    """Each partition has a key of its own, so that trainers of different ones commit without conflict."""
+    return {
+        (META, f"offset:{topic}:{partition}"): b"%d" % offset
+        for topic, partitions in offsets.items()
+        for partition, offset in partitions.items()
+    }
+
+
+def coverage_value(coverage: Coverage) -> dict[tuple[str, str], bytes | None]:
+    """Without its next offsets, which are `offset_values`."""
+    return meta_values({COVERAGE: replace(coverage, next_offsets={})})

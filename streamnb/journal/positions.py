@@ -1,16 +1,21 @@
-"""Where a trainer resumes: the stored offsets, once they have been held against the topic."""
+"""Where a trainer resumes: the stored offsets, once they have been compared with the topic."""
 
 import logging
 
 from ..broker.gaps import REMEDY, bridged, gaps
 from ..broker.protocol import Offsets, Topic
-from ..dead_letters.refusals import Refusals
+from ..config.service import Config
 from ..errors import GapError
 from ..store.protocol import Change
 from .backend import Backend
-from .header import Header
+from .header import Header, coverage_value
 from .records import Commit
 from .trainer_group import TrainerGroup
+
+
+def start_offsets(config: Config, topic: Topic) -> Offsets:
+    """Where a model begins in a topic that is new to it."""
+    return topic.end_offsets if config.kafka.start == "latest" else topic.first_offsets
 
 
 class Positions:
@@ -28,7 +33,7 @@ class Positions:
             topic = self._backend.topic(name)
             identity = f"{name}/{topic.id}"
             if header.topic is None:
-                self._journal.adopt(header, identity, self._origins(topic))
+                self._journal.adopt(header, identity, self._first_starts(topic))
             elif header.topic != identity:
                 was = header.topic.partition("/")[0]
                 change = (
@@ -37,37 +42,35 @@ class Positions:
                     else f"the model learns from {was}, not {name}"
                 )
                 self._gap(f"{change}, so whatever lay past the offsets {header.offsets} is missing")
-                # A topic that the model has left before has been counted up to there.
-                left, also = Refusals(self._journal.store, header).switching(identity)
-                starts = topic.first_offsets if left or was == name else self._starts(topic)
-                self._journal.adopt(header, identity, starts | left, also)
+                starts = topic.first_offsets if was == name else start_offsets(self._config, topic)
+                # In a topic that it has read before, it goes on where it stopped.
+                self._journal.adopt(
+                    header, identity, {} if identity in header.coverage.next_offsets else starts
+                )
             elif added := topic.end_offsets.keys() - header.offsets.keys():
                 self._journal.adopt(header, identity, dict.fromkeys(added, 0))
             elif missing := gaps(name, topic, header.offsets):
-                start = {partition: header.offsets[partition] for partition in missing}
                 # Another trainer may have read on before retention came by.
                 if (now := self._journal.header()) and now.offsets == header.offsets:
                     self._gap("; ".join(missing.values()))
-                    end = bridged(topic, start)
-                    also = Refusals(self._journal.store, header).skipping(start, end)
-                    limit = self._config.merger.max_log_bytes
-                    self._journal.commit(
-                        header, start, Commit([], end, 0, identity), {}, limit, Change(put=also)
-                    )
+                    start = {partition: header.offsets[partition] for partition in missing}
+                    self._bridge(header, identity, start, bridged(topic, start))
             else:
                 return header
 
-    def _origins(self, topic: Topic) -> Offsets:
+    def _bridge(self, header: Header, topic: str, start: Offsets, end: Offsets) -> None:
+        unread = Change(put=coverage_value(header.coverage.passing_to({topic: end})))
+        limit = self._config.merger.max_log_bytes
+        self._journal.commit(header, {topic: start}, Commit([], {topic: end}, 0), {}, limit, unread)
+
+    def _first_starts(self, topic: Topic) -> Offsets:
         """Where an empty store begins. If the group has commits, the store was lost and is learned again."""
-        if not (origins := TrainerGroup(self._backend).origins()):
-            return self._starts(topic)
+        if not (noted := TrainerGroup(self._backend).start_offsets()):
+            return start_offsets(self._config, topic)
         self._log.warning(
             "the store is empty but the group has commits, so learning starts again from its first offsets"
         )
-        return {partition: origins.get(partition, 0) for partition in topic.end_offsets}
-
-    def _starts(self, topic: Topic) -> Offsets:
-        return topic.end_offsets if self._config.kafka.start == "latest" else topic.first_offsets
+        return {partition: noted.get(partition, 0) for partition in topic.end_offsets}
 
     def _gap(self, what: str) -> None:
         if not self._accept_gap:

@@ -1,16 +1,33 @@
-"""What the entries of the two logs hold. A checkpoint's chunks are updates too."""
+"""What the two logs hold. The chunks of a checkpoint, a snapshot or an export are updates too."""
+
+from typing import TypeVar
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
-WAITING_LABELS, SOURCES, FILE_NAMES = "held", "sources", "file_names"
-CARRIED = (WAITING_LABELS, SOURCES, FILE_NAMES)
+from ..errors import FormatError
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 2
+"""Of the store and of exports."""
+
+WAITING_LABELS = "held"
+LABEL_COMMITS = "label_commits"
+"""By "generation:partition", how many commits have moved the ledger of late labels."""
+SOURCES, FILE_NAMES = "sources", "file_names"
+IMPORTS = "imports"
+"""Its keys are the digests of the exports that have been merged in."""
+CARRIED = (WAITING_LABELS, LABEL_COMMITS, SOURCES, FILE_NAMES, IMPORTS)
 """The tables that belong to a model's counts, and so go wherever those do: into snapshots and back."""
 
 Carried = dict[str, dict[str, bytes]]
 """Each carried table's values, by key."""
 CarriedChanges = dict[str, dict[str, bytes | None]]
 """The same, where None deletes a key."""
+
+TopicOffsets = dict[str, dict[int, int]]
+"""By topic, as "name/id", and then by partition."""
 
 NO_TERMS = Raw(msgspec.msgpack.encode(None))
 
@@ -19,50 +36,64 @@ class Commit(Struct, frozen=True):
     """An entry of the log of deltas."""
 
     deltas: list[Raw]
-    next_offsets: dict[int, int]
+    next_offsets: TopicOffsets
     dead_letters: int
-    topic: str = ""
-    """The topic that the offsets belong to."""
-    turns: dict[int, int] = msgspec.field(default_factory=dict)
-    held: dict[str, bytes | None] = msgspec.field(default_factory=dict)
-    imports: list[str] = msgspec.field(default_factory=list)
-    """The digests of model files that these deltas come from."""
-    carried: CarriedChanges = msgspec.field(default_factory=dict)
+    carried: CarriedChanges = field(default_factory=dict)
     """Filled in by `Journal.commit`."""
 
 
 class Progress(Struct, frozen=True):
-    """How much of the stream a version includes."""
+    """How much of the topics a version includes."""
 
     merged: str = ""
-    """The position of its last delta."""
-    next_offsets: dict[int, int] = msgspec.field(default_factory=dict)
+    """The position of its last commit, if it has any of this generation."""
+    next_offsets: TopicOffsets = field(default_factory=dict)
     dead_letters: int = 0
-    topic: str = ""
-    turns: dict[int, int] = msgspec.field(default_factory=dict)
-    imports: list[str] = msgspec.field(default_factory=list)
 
     def after(self, position: str, commit: Commit) -> "Progress":
-        earlier = self.next_offsets if commit.topic in ("", self.topic) else {}
-        return Progress(
-            position,
-            earlier | commit.next_offsets,
-            self.dead_letters + commit.dead_letters,
-            commit.topic or self.topic,
-            self.turns | commit.turns,
-            self.imports + commit.imports,
-        )
+        next_offsets = overlaid(self.next_offsets, commit.next_offsets)
+        return Progress(position, next_offsets, self.dead_letters + commit.dead_letters)
 
 
 class Update(Struct, frozen=True):
     """Moves a model to its next version: the sums to add, and the merger's pi and theta for the result.
 
-    In the log of updates, the sums are those in the log of deltas up to `progress.merged`, then `deltas`.
+    In the log of updates, the commits up to `progress.merged` apply first, and then `deltas` and `carried`.
     """
 
     settings: Raw
     deltas: list[Raw]
     terms: Raw = NO_TERMS
     progress: Progress = Progress()
-    carried: CarriedChanges = msgspec.field(default_factory=dict)
-    held: dict[str, bytes | None] = msgspec.field(default_factory=dict)
+    carried: CarriedChanges = field(default_factory=dict)
+
+
+class Summary(Struct, frozen=True):
+    """What the merger says of the latest version, so that `status` need not load the model."""
+
+    version: int = 0
+    examples: int = 0
+    features: int = 0
+    cells: int = 0
+    max_cells: int = 0
+    pruned_features: int = 0
+    classes: dict[str, float] = field(default_factory=dict)
+    dead_letters: int = 0
+    updated_s: float | None = None
+    tuned: bool = True
+    """False while tuning has yet to catch up with what was learned."""
+    changes: int = 0
+    """Rows learned plus rows unlearned."""
+    tuned_changes: int = -1
+    """How many of those there were when the latest tuning began."""
+
+
+def overlaid(below: TopicOffsets, above: TopicOffsets) -> TopicOffsets:
+    return {topic: below.get(topic, {}) | above.get(topic, {}) for topic in below | above}
+
+
+def from_json(stored: bytes, kind: type[T], what: str) -> T:
+    try:
+        return msgspec.json.decode(stored, type=kind)
+    except msgspec.DecodeError as error:
+        raise FormatError(f"{what} is damaged: {error}") from None

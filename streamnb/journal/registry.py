@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from ..features.registry import Registry
 from ..store.protocol import META, Change, Conflict
 from .commits import CLASSES, Journal
-from .header import Header, numbered
+from .header import Header, size_values
 
 # Counts the registrations, so that each can be made conditional on having seen all the others.
 _REVISION = "registry"
@@ -31,7 +31,7 @@ class SharedRegistry(Registry):
             if not new_labels and proposal.sizes == self.sizes:
                 return
             revision = (self._revision or 0) + 1
-            put = {(CLASSES, label): b"" for label in new_labels} | numbered("size", proposal.sizes)
+            put = {(CLASSES, label): b"" for label in new_labels} | size_values(proposal.sizes)
             try:
                 change = Change(
                     self._header.unchanged(_REVISION), put=put | {(META, _REVISION): b"%d" % revision}

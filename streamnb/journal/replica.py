@@ -13,8 +13,8 @@ from ..errors import NoModelError, UnavailableError
 from ..store.protocol import Conflict, sequence
 from . import snapshots
 from .commits import Journal
-from .following import Copy, load, steps
 from .header import UPDATES, Header, Pin
+from .live_model import LiveModel, load, transitions
 from .records import Carried
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class Version:
 
 
 class Replica:
-    """Serves the latest version, or the pinned snapshot. `copy` goes on following the latest.
+    """Serves the latest version, or the pinned snapshot. `live` goes on following the latest.
 
     With `fold_settings`, a model that folds differently is refused with ConfigError. With `carries`, the
     carried tables are kept too.
@@ -54,7 +54,7 @@ class Replica:
         self._thread: threading.Thread | None = None
         self._failure: Exception | None = None
         self._served: Version | None = None
-        self.copy: Copy | None = None
+        self.live: LiveModel | None = None
 
     @property
     def ready(self) -> bool:
@@ -79,41 +79,41 @@ class Replica:
     @contextmanager
     def reading_if_free(self) -> Iterator[Version | None]:
         """For a caller that must not wait: None if there is no model, or another thread has it."""
-        held = self._lock.acquire(blocking=False)
+        free = self._lock.acquire(blocking=False)
         try:
-            yield self._served if held and self.ready else None
+            yield self._served if free and self.ready else None
         finally:
-            if held:
+            if free:
                 self._lock.release()
 
     def refresh(self, wait_s: float = 0) -> bool:
         """Apply the next updates, waiting for them. Returns whether the replica is known to be current."""
         try:
-            found = steps(self._journal, self.copy, wait_s) if self.copy else []
+            found = transitions(self._journal, self.live.head, self.live.merged, wait_s) if self.live else []
             header = self._journal.header()
             # A pin that was set before these updates must keep them from ever being served.
             if found and header and header.pin:
                 self._follow_pin(header)
-            for step in found:
+            for transition in found:
                 with self._lock:
-                    assert self.copy
-                    self.copy.advance(step)
-                    self._serve(self.copy)
+                    assert self.live
+                    self.live.advance(transition)
+                    self._serve(self.live)
             return self._compare(header, busy=bool(found))
         except Conflict:
-            self.copy = None
+            self.live = None
             return False
 
     def catch_up(self) -> None:
         """Reach at least the version that is current now."""
         header = self._journal.header()
         while not self.refresh():
-            copy = self.copy
+            live = self.live
             if (
                 header
-                and copy
-                and copy.header.generation == header.generation
-                and copy.version > sequence(header.updates_head)
+                and live
+                and live.header.generation == header.generation
+                and live.version > sequence(header.updates_head)
             ):
                 return
 
@@ -129,26 +129,26 @@ class Replica:
 
     def _compare(self, header: Header | None, busy: bool) -> bool:
         """A log that stays silent may have been trimmed, replaced or rolled back; the header tells."""
-        copy = self.copy
+        live = self.live
         if not header:
-            self.copy = None
+            self.live = None
             return True
-        if copy and copy.header.generation == header.generation:
-            copy.saw(header)
+        if live and live.header.generation == header.generation:
+            live.saw(header)
             self._follow_pin(header)
-            if copy.head == header.updates_head:
+            if live.head == header.updates_head:
                 return True
-            if busy or self._journal.following(UPDATES, copy.head, 1):
+            if busy or self._journal.following(UPDATES, live.head, 1):
                 return False
         if self._fold_settings is not None:
             header.require_fold_settings(self._fold_settings)
-        self.copy = None
+        self.live = None
         if header.pin:
             self._follow_pin(header)
-        self.copy = load(self._journal, header, self._carries)
+        self.live = load(self._journal, header, self._carries)
         self._follow_pin(header)
         with self._lock:
-            self._serve(self.copy)
+            self._serve(self.live)
         return True
 
     def _follow_pin(self, header: Header) -> None:
@@ -159,23 +159,23 @@ class Replica:
             self._pin = header.pin
             if pinned and pinned.model and header.pin:
                 self._served = Version(pinned.model, header.pin.version, header.pin.name, pinned.carried)
-            elif self.copy:
+            elif self.live:
                 self._served = self._served and Version(self._served.model, self._served.number)
-                self._serve(self.copy)
+                self._serve(self.live)
 
-    def _serve(self, copy: Copy) -> None:
+    def _serve(self, live: LiveModel) -> None:
         if self._pin:
             return
-        if copy.model and len(copy.model.terms.order):
-            self._served = Version(copy.model, copy.version, None, copy.carried)
-        elif self._served and self._served.model is copy.model:
+        if live.model and len(live.model.terms.order):
+            self._served = Version(live.model, live.version, None, live.carried)
+        elif self._served and self._served.model is live.model:
             self._served = None
 
     def _follow(self) -> None:
         outage = Outage(log, self._stop)
         while not self._stop.is_set():
             try:
-                if self.refresh(_FOLLOW_WAIT_S) and not self.copy:
+                if self.refresh(_FOLLOW_WAIT_S) and not self.live:
                     self._stop.wait(_FOLLOW_WAIT_S)
                 outage.over()
             except UnavailableError as error:

@@ -1,24 +1,26 @@
-"""Restore, reset and import: each is planned, so that it can say what it discards, and then carried out."""
+"""Restore, reset and import: each is planned without a write, to say what it discards, and then carried out."""
 
 import logging
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from ..bayes import wire
+import msgspec
+
 from ..bayes.model import Model
 from ..broker.gaps import gaps
-from ..broker.protocol import Offsets
+from ..config.service import Config
 from ..errors import ConfigError, FormatError, GapError, NoModelError, StreamnbError
-from ..store.protocol import META, Change, Conflict
+from ..store.protocol import Change, Conflict
 from . import generations, snapshots
 from .backend import Backend
-from .contents import raw
-from .generations import Beginning
-from .header import DELTAS, Header, Skip, difference
-from .records import Carried, Commit
+from .contents import Contents, raw
+from .coverage import LABELED, Coverage
+from .generations import NewGeneration
+from .header import Header, Skip, difference
+from .positions import start_offsets
+from .records import IMPORTS, Carried, Commit, overlaid
 from .registry import SharedRegistry
 from .replica import Replica
 from .snapshots import Snapshot
@@ -29,10 +31,12 @@ _CLOCK_SLACK_S = 60
 
 
 @dataclass(frozen=True)
-class Plan:
+class Replacement:
+    """A planned restore, reset or import."""
+
     verb: str
-    header: Header
-    beginning: Beginning
+    old: Header | None
+    new: NewGeneration
     notes: list[str]
     """What will happen, for the person who has to agree."""
     source: Snapshot | None = None
@@ -42,53 +46,48 @@ def moment(time_s: float) -> str:
     return datetime.fromtimestamp(time_s, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-def take_snapshot(backend: Backend, name: Callable[[int], str], automatic: bool) -> Snapshot:
-    """Of the latest version, pinned or not. `name` is given its number."""
+def take_snapshot(backend: Backend, name: str, automatic: bool) -> Snapshot:
+    """Of the latest version, pinned or not. An automatic one's name ends with the version's number."""
     journal = backend.journal
     while True:
         replica = Replica(journal, obeys_pin=False, carries=True)
         replica.catch_up()
-        if not (replica.ready and (copy := replica.copy)):
+        if not (replica.ready and replica.live):
             raise NoModelError("the model has learned nothing yet, so there is nothing to snapshot")
-        snapshots.require_free(journal, chosen := name(copy.version))
         with suppress(Conflict):
-            return snapshots.write(journal, copy.header, copy, copy.version, chosen, automatic)
-
-
-def require_same_folding(backend: Backend, fold_settings: dict[str, object], where: str) -> None:
-    if differing := difference(backend.config.model.fold_settings(), fold_settings, where):
-        raise ConfigError(f"{differing}. Give this command a configuration whose [model] agrees with it.")
+            return snapshots.write(journal, replica.live, name, automatic)
 
 
 def plan_restore(
     backend: Backend, name: str, since_s: float | None, until_s: float | None, replay: bool, keep_skips: bool
-) -> Plan:
-    header, labeled = stored_header(backend), backend.config.topics.labeled
+) -> Replacement:
+    header, labeled = backend.journal.header(), backend.config.topics.labeled
     snapshot = snapshots.find(backend.journal, name)
-    require_same_folding(backend, snapshot.fold_settings, f'the snapshot "{name}"')
-    topic = backend.topic(labeled)
+    _require_same_folding(backend.config, snapshot.fold_settings, f'the snapshot "{name}"')
+    topic, coverage = backend.broker.topic(labeled), snapshot.coverage
     notes = [f'return to "{name}": {snapshot.examples:,} examples as of {moment(snapshot.created_s)}']
-    if replay and snapshot.topic:
-        identity, offsets, origins = snapshot.topic, snapshot.next_offsets, snapshot.origins
-        offsets = dict.fromkeys(topic.end_offsets, 0) | offsets
-        missing = "; ".join(gaps(labeled, topic, offsets).values())
-        if identity != f"{labeled}/{topic.id}":
+    if replay and coverage.topics:
+        if not topic or coverage.topics[LABELED] != (identity := f"{labeled}/{topic.id}"):
             missing = f"{labeled} is not the topic that the snapshot learned from, or has been made again"
+        else:
+            coverage = coverage.reading(identity, dict.fromkeys(topic.end_offsets, 0))
+            missing = "; ".join(gaps(labeled, topic, coverage.next_offsets[identity]).values())
         if missing:
             raise GapError(f'cannot replay from "{name}": {missing}. --no-replay restores the counts alone.')
     else:
-        identity, offsets, origins = _today(backend, header)
-        offsets = origins if replay else offsets
-    notes.append(
-        f"replay {sum(max(end - offsets.get(p, 0), 0) for p, end in topic.end_offsets.items()):,} labeled messages"
-        if replay
-        else "keep today's offsets, so what was learned after the snapshot is not learned again"
-    )
+        today = _today(backend, header)
+        coverage = _joining(coverage, today.as_of({}) if replay else today)
+    offsets = coverage.next_offsets.get(coverage.topics.get(LABELED, ""), {})
+    if replay:
+        count = sum(max(end - offsets.get(p, 0), 0) for p, end in topic.end_offsets.items()) if topic else 0
+        notes.append(f"replay {count:,} labeled messages")
+    else:
+        notes.append("keep today's offsets, so what was learned after the snapshot is not learned again")
 
-    skips = [*snapshot.skips, *(skip for skip in header.skips if keep_skips and skip not in snapshot.skips)]
-    skipping = since_s is not None or until_s is not None
-    if skipping:
-        skips.append(_skip(since_s, until_s, offsets))
+    later_skips = (
+        [skip for skip in header.skips if skip not in snapshot.skips] if header and keep_skips else []
+    )
+    skips = [*snapshot.skips, *later_skips, *_skips(since_s, until_s, coverage)]
     if since_s is not None and since_s < snapshot.created_s:
         notes.append(
             f'warning: "{name}" was taken after --skip-since, and keeps whatever it had learned by then'
@@ -98,111 +97,117 @@ def plan_restore(
             "warning: a late label counts only while its event is in the feedback ledger. Those replayed "
             f"for events older than feedback.window ({backend.config.feedback.window}) are dead-lettered."
         )
-    source = snapshots.load(backend.journal, snapshot, carries=True)
-    era = snapshot.era if replay and not skipping and snapshot.era == header.era else None
-    beginning = Beginning(
-        snapshot.fold_settings, identity, offsets, origins, skips, era, source.model,
-        source.progress.dead_letters, source.progress.imports, source.carried, snapshot.lineage,
-    )  # fmt: skip
-    return replace(_plan(backend, "restore", header, beginning, notes), source=snapshot)
+    era = (
+        snapshot.era
+        if replay and since_s is until_s is None and header and snapshot.era == header.era
+        else None
+    )
+    contents = snapshots.load(backend.journal, snapshot, carries=True)
+    new = NewGeneration(snapshot.fold_settings, coverage, skips, contents, era)
+    return replace(_plan(backend, "restore", header, new, notes), source=snapshot)
 
 
 def plan_reset(
     backend: Backend, keep_skips: bool, since_s: float | None = None, until_s: float | None = None
-) -> Plan:
-    header, labeled = stored_header(backend), backend.config.topics.labeled
-    topic, fold_settings = backend.topic(labeled), backend.config.model.fold_settings()
-    identity, firsts = f"{labeled}/{topic.id}", topic.first_offsets
-    count = sum(topic.end_offsets.values()) - sum(firsts.values())
+) -> Replacement:
+    header, labeled = backend.journal.header(), backend.config.topics.labeled
+    coverage, count = Coverage(), 0
+    if topic := backend.broker.topic(labeled):
+        coverage = coverage.reading(f"{labeled}/{topic.id}", topic.first_offsets)
+        count = sum(topic.end_offsets.values()) - sum(topic.first_offsets.values())
     notes = [f"learn again from the {count:,} messages that {labeled} holds"]
-    lost = header.topic not in (None, identity) or any(
-        firsts.get(p, 0) > o for p, o in header.origins.items()
-    )
-    if lost:
+    starts = header.start_offsets.items() if header else ()
+    if lost := header and not all(coverage.has_read(header.topic or "", *start) for start in starts):
         notes.append(f"warning: {labeled} no longer holds all that the model has learned from")
     if backend.config.feedback.window_s:
         notes.append("warning: late labels for events that have left the feedback ledger are dead-lettered")
-    skips = header.skips if keep_skips else []
-    if skipping := since_s is not None or until_s is not None:
-        skips = [*skips, _skip(since_s or 0, until_s, firsts)]
-    era = None if lost or skipping else header.era
-    beginning = Beginning(fold_settings, identity, firsts, firsts, skips, era)
-    return _plan(backend, "reset", header, beginning, notes)
+    new_skips = [] if since_s is until_s is None else _skips(since_s or 0, until_s, coverage)
+    skips = [*(header.skips if header and keep_skips else ()), *new_skips]
+    era = header.era if header and not (lost or new_skips) else None
+    new = NewGeneration(backend.config.model.fold_settings(), coverage, skips, era=era)
+    return _plan(backend, "reset", header, new, notes)
 
 
-def plan_import(backend: Backend, model: Model, carried: Carried, where: str) -> Plan:
-    fold_settings = model.settings.model.fold_settings()
-    require_same_folding(backend, fold_settings, where)
-    header = stored_header(backend)
-    identity, offsets, origins = _today(backend, header)
-    beginning = Beginning(
-        fold_settings, identity, offsets, origins, header.skips, model=model, carried=carried
-    )
+def plan_import(backend: Backend, model: Model, carried: Carried, where: str) -> Replacement:
+    header, fold_settings = backend.journal.header(), model.settings.model.fold_settings()
+    _require_same_folding(backend.config, fold_settings, where)
+    coverage = _joining(Coverage(), _today(backend, header))
+    new = NewGeneration(fold_settings, coverage, header.skips if header else [], Contents(model, carried))
     notes = [f"take the {model.state.examples:,} examples of {where}, and learn on from today's offsets"]
-    return _plan(backend, "import", header, beginning, notes)
+    return _plan(backend, "import", header, new, notes)
 
 
-def carry_out(backend: Backend, plan: Plan) -> Snapshot | None:
+def carry_out(backend: Backend, plan: Replacement) -> Snapshot | None:
     """Returns the snapshot of what was there before."""
+    new, labeled = plan.new, backend.config.topics.labeled
+    if not new.coverage.topics:
+        topic = backend.topic(labeled)
+        new = replace(new, coverage=new.coverage.reading(f"{labeled}/{topic.id}", topic.first_offsets))
     before = _snapshot_before(backend, plan.verb)
     try:
-        generations.begin(backend.journal, plan.header, plan.beginning)
+        generations.begin(backend.journal, plan.old or backend.journal.open(new.fold_settings), new)
     except Conflict:
         raise StreamnbError("the model was replaced meanwhile, so this command changed nothing") from None
-    # A restore may have to be tried again with another stretch.
+    # A restore may have to be tried again with another skip.
     snapshots.thin(backend.journal, backend.config.snapshots, spared=plan.source)
     return before
 
 
 def merge(backend: Backend, model: Model, where: str, digest: str) -> bool:
-    """Hand a model's sums to the merger as one delta. Returns False if this file has been added before."""
-    journal, config = backend.journal, backend.config
-    require_same_folding(backend, model.settings.model.fold_settings(), where)
-    payload = wire.encode(Commit(list(map(raw, model.state.pieces())), {}, 0, imports=[digest]))
-    key = f"import:{digest}"
-    while key not in (header := journal.open(config.model.fold_settings())).raw:
+    """Hand a model's sums to the merger as one commit. Returns False if this file has been added before."""
+    journal, config, fold_settings = backend.journal, backend.config, model.settings.model.fold_settings()
+    _require_same_folding(config, fold_settings, where)
+    commit = Commit(list(map(raw, model.state.pieces())), {}, 0)
+    once = Change({(IMPORTS, digest): None}, put={(IMPORTS, digest): b""})
+    while (header := journal.open(fold_settings)) and journal.store.get(IMPORTS, [digest]) == [None]:
         with suppress(Conflict):
             _register(SharedRegistry(journal, header, config.limits.classes), model, where)
             _snapshot_before(backend, "import")
             snapshots.thin(journal, config.snapshots)
-            limit = config.merger.max_log_bytes
-            put = {(META, key): b""}
-            journal.store.apply(Change(header.unchanged(key), None, limit, put=put, append=(DELTAS, payload)))
+            journal.commit(header, {}, commit, {}, config.merger.max_log_bytes, once)
             return True
     return False
 
 
+def _require_same_folding(config: Config, fold_settings: dict[str, object], where: str) -> None:
+    if differing := difference(config.model.fold_settings(), fold_settings, where):
+        raise ConfigError(f"{differing}. Give this command a configuration whose [model] agrees with it.")
+
+
 def _register(registry: SharedRegistry, model: Model, where: str) -> None:
-    def require_fit() -> None:
+    # The first round writes nothing, so a file that does not fit leaves no class behind.
+    for sizes, labels in ({}, []), (model.sizes, model.state.labels):
+        registry.register(sizes, labels)
         for name, size in model.sizes.items():
             if (own := registry.sizes.get(name, size)) != size:
                 raise ConfigError(f'the field "{name}" has size {own:,} here, but {size:,} in {where}')
         if len(registry.labels | set(model.state.labels)) > registry.max_classes:
             raise ConfigError(f"the classes of {where} would pass limits.classes, {registry.max_classes:,}")
 
-    registry.register({}, ())
-    require_fit()
-    registry.register(model.sizes, model.state.labels)
-    require_fit()
+
+def _today(backend: Backend, header: Header | None) -> Coverage:
+    """Where trainers are now. An empty store goes by its group's commits."""
+    config, labeled = backend.config, backend.config.topics.labeled
+    if header and header.topic:
+        return header.coverage
+    if not (topic := backend.broker.topic(labeled)):
+        return Coverage()
+    offsets = start_offsets(config, topic) | backend.broker.committed(config.groups.trainers, labeled)
+    return Coverage().reading(f"{labeled}/{topic.id}", offsets)
 
 
-def stored_header(backend: Backend) -> Header:
-    """However the model folds. An empty store gets one."""
-    return backend.journal.header() or backend.journal.open(backend.config.model.fold_settings())
+def _joining(coverage: Coverage, today: Coverage) -> Coverage:
+    """That of counts which go on from where trainers are today, and never see what lies between."""
+    starts = overlaid(coverage.start_offsets, today.start_offsets)
+    return msgspec.structs.replace(
+        coverage.passing_to(today.next_offsets), topics=today.topics, start_offsets=starts
+    )
 
 
-def _today(backend: Backend, header: Header) -> tuple[str, Offsets, Offsets]:
-    """The topic, next offsets and origins as they are. An empty store goes by its group's commits."""
-    if header.topic:
-        return header.topic, header.offsets, header.origins
-    config = backend.config
-    topic = backend.topic(config.topics.labeled)
-    starts = topic.end_offsets if config.kafka.start == "latest" else topic.first_offsets
-    offsets = starts | backend.broker.committed(config.groups.trainers, config.topics.labeled)
-    return f"{config.topics.labeled}/{topic.id}", offsets, offsets
-
-
-def _skip(since_s: float | None, until_s: float | None, offsets: Offsets) -> Skip:
+def _skips(since_s: float | None, until_s: float | None, coverage: Coverage) -> list[Skip]:
+    """Without `since_s`, they begin at the coverage's next offsets."""
+    if since_s is until_s is None:
+        return []
     now_s = time.time()
     until_s = now_s if until_s is None else until_s
     if (latest_s := max(since_s or 0, until_s)) > now_s + _CLOCK_SLACK_S:
@@ -211,44 +216,37 @@ def _skip(since_s: float | None, until_s: float | None, offsets: Offsets) -> Ski
             "are yet to come would be left out. A time without a zone is UTC: add yours, such as +02:00."
         )
     if since_s is None:
-        return Skip(None, int(1000 * until_s), offsets)
+        return [
+            Skip(None, int(1000 * until_s), coverage.next_offsets[t], t) for t in coverage.topics.values()
+        ]
     if since_s > until_s:
         raise ConfigError(
             f"the stretch to skip begins at {moment(since_s)}, after its end at {moment(until_s)}"
         )
-    return Skip(int(1000 * since_s), int(1000 * until_s))
+    return [Skip(int(1000 * since_s), int(1000 * until_s))]
 
 
-def _plan(backend: Backend, verb: str, header: Header, new: Beginning, notes: list[str]) -> Plan:
+def _plan(
+    backend: Backend, verb: str, old: Header | None, new: NewGeneration, notes: list[str]
+) -> Replacement:
     summary = backend.journal.summary()
     if summary.changes:
-        classes = len(summary.classes)
-        notes.insert(
-            0, f"discard version {summary.version}: {summary.examples:,} examples in {classes:,} classes"
-        )
-    if header.topic != new.topic:
-        # A stretch that begins at offsets means nothing in another topic.
-        new = replace(
-            new, skips=[skip for skip in new.skips if skip not in header.skips or skip.since_ms is not None]
-        )
+        size = f"{summary.examples:,} examples in {len(summary.classes):,} classes"
+        notes.insert(0, f"discard version {summary.version}: {size}")
     for skip in new.skips if verb != "import" else []:
-        since = "a restored snapshot" if skip.since_ms is None else moment(skip.since_ms / 1000)
-        notes.append(f"leave out the messages from {since} to {moment(skip.until_ms / 1000)}")
-    if differing := difference(new.fold_settings, header.fold_settings, "the stored model"):
+        if skip.topic in (None, *new.coverage.topics.values()):
+            since = "a restored snapshot" if skip.since_ms is None else moment(skip.since_ms / 1000)
+            notes.append(f"leave out the messages from {since} to {moment(skip.until_ms / 1000)}")
+    if differing := old and difference(new.fold_settings, old.fold_settings, "the stored model"):
         notes.append(f"stop every worker that has the old configuration: {differing}")
-    if header.pin:
-        notes.append(
-            f'unpin "{header.pin.name}"' if differing else f'go on serving the pinned "{header.pin.name}"'
-        )
-    return Plan(verb, header, new, notes)
+    if old and old.pin:
+        notes.append(f'unpin "{old.pin.name}"' if differing else f'go on serving the pinned "{old.pin.name}"')
+    return Replacement(verb, old, new, notes)
 
 
 def _snapshot_before(backend: Backend, verb: str) -> Snapshot | None:
-    def name(version: int) -> str:
-        return snapshots.automatic_name(backend.journal, f"before-{verb}", version)
-
     try:
-        return take_snapshot(backend, name, automatic=True)
+        return take_snapshot(backend, f"before-{verb}", automatic=True)
     except NoModelError:
         return None
     except FormatError as error:

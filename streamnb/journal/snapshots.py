@@ -1,8 +1,7 @@
-"""Snapshots: named copies of a model with its offsets, which outlive generations. And pinning one."""
+"""Snapshots: checkpoints with a name, which outlive trimming and generations. And pinning one."""
 
 import re
 import time
-from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -10,16 +9,19 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ..broker.protocol import Offsets
 from ..config.workers import SnapshotsConfig
-from ..errors import ConfigError, FormatError
-from ..store.protocol import META, Cells, Change, Conflict
+from ..errors import ConfigError
+from ..store.protocol import Change, Conflict, TableValues
 from . import checkpoints
+from .checkpoints import Draft
 from .commits import Journal
-from .contents import Chunks, Contents
-from .header import Header, Lineage, Pin, Skip
+from .contents import Chunks, Contents, empty_tables
+from .coverage import Coverage
+from .header import Header, Pin, Skip, meta_values
+from .live_model import LiveModel
+from .records import from_json
 
-_INDEX = "snapshots"
+NAMES = "snapshot_names"
 
 
 class Snapshot(Struct, frozen=True):
@@ -29,29 +31,31 @@ class Snapshot(Struct, frozen=True):
     created_s: float
     automatic: bool
     id: str
+    """Its checkpoint's."""
     chunks: int
     size_bytes: int
     generation: str
     changes: int
     fold_settings: dict[str, Any]
-    topic: str | None
-    next_offsets: Offsets
-    origins: Offsets
+    coverage: Coverage
     skips: list[Skip]
-    lineage: Lineage
     era: str
 
-    def listed(self) -> Cells:
+    def listed(self) -> TableValues:
         """The condition that it has not been deleted."""
-        return {(_INDEX, self.name): msgspec.json.encode(self)}
+        return {(NAMES, self.name): msgspec.json.encode(self)}
+
+    def naming(self) -> Change:
+        """The change that lists it, unless its name is taken."""
+        return Change({(NAMES, self.name): None}, put=self.listed())
 
 
 def listing(journal: Journal) -> list[Snapshot]:
     """Oldest first."""
-    try:
-        found = [msgspec.json.decode(one, type=Snapshot) for one in journal.store.table(_INDEX).values()]
-    except msgspec.DecodeError as error:
-        raise FormatError(f"the list of snapshots in {journal.store.address} is damaged: {error}") from None
+    # This migrates a store of an earlier format.
+    journal.header()
+    what = f"the list of snapshots in {journal.store.address}"
+    found = [from_json(stored, Snapshot, what) for stored in journal.store.table(NAMES).values()]
     return sorted(found, key=lambda snapshot: snapshot.created_s)
 
 
@@ -62,88 +66,86 @@ def find(journal: Journal, name: str) -> Snapshot:
     raise ConfigError(f'there is no snapshot "{name}". `streamnb model snapshots` lists them.')
 
 
-def require_free(journal: Journal, name: str) -> None:
+def free_name(journal: Journal, name: str, version: int, automatic: bool) -> str:
+    """An automatic one is such as "auto-v812", with a further number if that is taken."""
+    taken = journal.store.table(NAMES)
+    if automatic:
+        names = (f"{name}-v{version}" + (f"-{n}" if n > 1 else "") for n in count(1))
+        return next(free for free in names if free not in taken)
     if not re.fullmatch(r"\w[\w.:+-]{0,99}", name):
         raise ConfigError(f"a snapshot's name holds up to 100 letters, digits and . _ : + -, unlike {name!r}")
-    if journal.store.get(_INDEX, [name])[0]:
+    if name in taken:
         raise ConfigError(
             f'there is a snapshot "{name}" already. Choose another name, or `streamnb model delete {name}`.'
         )
+    return name
 
 
-def automatic_name(journal: Journal, prefix: str, version: int) -> str:
-    """Such as "auto-v812", with a further number if that is taken."""
-    taken, name = journal.store.table(_INDEX), f"{prefix}-v{version}"
-    return next(free for n in count(1) if (free := name if n == 1 else f"{name}-{n}") not in taken)
+def of_draft(draft: Draft, live: LiveModel, header: Header, name: str, automatic: bool) -> Snapshot:
+    """For a draft that has all of `live`. `header` is of its generation, and no older than its version."""
+    assert live.model
+    return Snapshot(
+        name=name,
+        version=live.version,
+        examples=live.model.state.examples,
+        created_s=time.time(),
+        automatic=automatic,
+        id=draft.id,
+        chunks=draft.chunks,
+        size_bytes=draft.size_bytes,
+        generation=header.generation,
+        changes=live.model.state.changes,
+        fold_settings=header.fold_settings,
+        coverage=header.coverage.as_of(live.progress.next_offsets),
+        skips=header.skips,
+        era=header.era,
+    )
 
 
-def write(
-    journal: Journal,
-    header: Header,
-    source: Contents,
-    version: int,
-    name: str,
-    automatic: bool,
-    watched: Callable[[Iterable[bytes]], Iterable[bytes]] = iter,
-) -> Snapshot:
-    """Store a version of the header's generation. It appears whole or not at all. Raises Conflict."""
-    model, progress = source.model, source.progress
-    assert model
-    topic = progress.topic or header.topic
-    origins = header.origins if topic == header.topic else {}
-    chunks = watched(Chunks(source))
-    with checkpoints.staged(journal, chunks) as staged:
-        snapshot = Snapshot(
-            name, version, model.state.examples, time.time(), automatic,
-            staged.id, staged.chunks, staged.size_bytes, header.generation, model.state.changes,
-            header.fold_settings, topic, origins | progress.next_offsets, origins, header.skips,
-            header.lineage | {header.generation: progress.turns}, header.era,
-        )  # fmt: skip
-        staged.keep(Change({(_INDEX, name): None}, put=snapshot.listed()))
+def write(journal: Journal, live: LiveModel, name: str, automatic: bool) -> Snapshot:
+    """It appears whole or not at all. Raises Conflict."""
+    name, header = free_name(journal, name, live.version, automatic), journal.header()
+    if not header or header.generation != live.header.generation:
+        raise Conflict
+    with checkpoints.written(journal, Chunks(live)) as draft:
+        snapshot = of_draft(draft, live, header, name, automatic)
+        draft.finish(snapshot.naming(), named=True)
     return snapshot
 
 
 def load(journal: Journal, snapshot: Snapshot | Pin, carries: bool = False) -> Contents:
     """Raises Conflict if it was deleted meanwhile."""
-    contents = Contents(carries=carries)
-    for number in range(snapshot.chunks):
-        if (chunk := checkpoints.chunk(journal, snapshot.id, number)) is None:
-            if any(other.id == snapshot.id for other in listing(journal)):
-                raise FormatError(f'{journal.store.address} has lost part of the snapshot "{snapshot.name}"')
-            raise Conflict
+    contents = Contents(carried=empty_tables(carries))
+    for chunk in checkpoints.read(journal, snapshot.id, snapshot.chunks, f'the snapshot "{snapshot.name}"'):
         contents.apply(chunk)
     return contents
 
 
-def delete(journal: Journal, header: Header, snapshot: Snapshot) -> None:
-    if header.pin and header.pin.id == snapshot.id:
+def delete(journal: Journal, snapshot: Snapshot) -> None:
+    header = journal.header()
+    if header and header.pin and header.pin.id == snapshot.id:
         raise ConfigError(f'the snapshot "{snapshot.name}" is pinned. Run `streamnb model unpin` first.')
-    expect = {**header.unchanged("pin"), **snapshot.listed()}
-    drop = [checkpoints.table(snapshot.id)]
-    journal.store.apply(Change(expect, drop=drop, put={(_INDEX, snapshot.name): None}))
+    expect = {**(header.unchanged("pin") if header else {}), **snapshot.listed()}
+    put = {(NAMES, snapshot.name): None, (checkpoints.INDEX, snapshot.id): checkpoints.FINISHED}
+    journal.store.apply(Change(expect, put=put))
+    checkpoints.sweep(journal)
 
 
 def thin(journal: Journal, config: SnapshotsConfig, spared: Snapshot | None = None) -> None:
     """Delete the oldest automatic snapshots past the limits, but never the newest or a pinned one."""
-    header, size_bytes = journal.header(), 0
+    size_bytes = 0
     newest_first = [snapshot for snapshot in reversed(listing(journal)) if snapshot.automatic]
     for newer, snapshot in enumerate(newest_first):
         size_bytes += snapshot.size_bytes
-        if (
-            header
-            and newer
-            and snapshot != spared
-            and (newer >= config.keep or size_bytes > config.max_bytes)
-        ):
+        if newer and snapshot != spared and (newer >= config.keep or size_bytes > config.max_bytes):
             with suppress(Conflict, ConfigError):
-                delete(journal, header, snapshot)
+                delete(journal, snapshot)
 
 
 def pin(journal: Journal, header: Header, snapshot: Snapshot) -> None:
     pinned = Pin(snapshot.name, snapshot.version, snapshot.id, snapshot.chunks)
-    expect = {**header.unchanged(), **snapshot.listed()}
-    journal.store.apply(Change(expect, put={(META, "pin"): msgspec.json.encode(pinned)}))
+    journal.store.apply(Change({**header.unchanged(), **snapshot.listed()}, put=meta_values({"pin": pinned})))
 
 
 def unpin(journal: Journal) -> None:
-    journal.store.apply(Change(put={(META, "pin"): None}))
+    journal.store.apply(Change(put=meta_values({"pin": None})))

@@ -14,10 +14,10 @@ class TrainerGroup:
         self._backend, self._model = backend, backend.config.model.name
         self._name, self._topic = backend.config.groups.trainers, backend.config.topics.labeled
 
-    def notes(self, origins: Offsets) -> dict[int, str]:
-        return {partition: f"model {self._model} from {origin}" for partition, origin in origins.items()}
+    def notes(self, start_offsets: Offsets) -> dict[int, str]:
+        return {partition: f"model {self._model} from {start}" for partition, start in start_offsets.items()}
 
-    def origins(self) -> Offsets:
+    def start_offsets(self) -> Offsets:
         """For each partition that has a commit. Raises ConfigError if the group is another model's."""
         return {partition: int(note[2]) if note else 0 for partition, note in self._read().items()}
 

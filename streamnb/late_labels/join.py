@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any
 
@@ -19,6 +19,7 @@ from ..features.registry import Registry
 from ..ingest.validate import Recheck
 from ..journal.commits import Journal
 from ..journal.header import Header
+from ..journal.records import LABEL_COMMITS
 from ..messages.events import PREVIOUS_LABEL, Events
 from ..messages.plain_values import name_of, plain
 from ..messages.python_events import Event
@@ -138,11 +139,16 @@ class _Found:
 class Resolver:
     def __init__(self, config: Config, journal: Journal) -> None:
         self._window_s, self._label = config.feedback.window_s, config.model.label
-        self._ledger = Ledger(journal.store)
+        self._store, self._ledger = journal.store, Ledger(journal.store)
         model = replace(config.model, time=_TIME, weight=_WEIGHT)
         self._checker = Encoder(Settings(model, config.labels, config.limits))
         # A label that was allowed when it was learned can always be unlearned.
         self.encoder = Encoder(Settings(model, replace(config.labels, allowed=None), config.limits))
+
+    @cached_property
+    def _label_commits(self) -> dict[str, bytes]:
+        """Read once, since those of earlier generations do not change."""
+        return self._store.table(LABEL_COMMITS)
 
     def check(self, lates: Sequence[Late], registry: Registry) -> tuple[_Found, list[int], Refused]:
         """Read the ledger, and find the labels whose id is unknown and those that cannot be learned."""
@@ -166,7 +172,7 @@ class Resolver:
             written = {}
             for key, i in _latest(lates, {*unknown, *refused}).items():
                 late, account = lates[i], found.accounts[key]
-                held = _held(account.given, header) if account.given else None
+                held = _held(account.given, header, self._label_commits) if account.given else None
                 if held and held.rank >= late.rank:
                     continue
                 given = Given(late.rank, late.label, late.weight, header.generation, turns[late.rank[1]])
@@ -219,12 +225,12 @@ def _account(copies: list[Copy], oldest_s: float) -> Account | None:
     return Account(event, [])
 
 
-def _held(given: list[Given], header: Header) -> Given | None:
+def _held(given: list[Given], header: Header, label_commits: Mapping[str, bytes]) -> Given | None:
     """The label that this generation's model has for an id: its own latest, or that of a restored snapshot."""
     counted = [
         one
         for one in given
         if one.generation == header.generation
-        or one.turn <= header.lineage.get(one.generation, {}).get(one.rank[1], 0)
+        or one.turn <= int(label_commits.get(f"{one.generation}:{one.rank[1]}", 0))
     ]
     return max(counted, key=attrgetter("rank"), default=None)

@@ -14,12 +14,12 @@ from ..config.service import Config
 from ..features.registry import Registry
 from ..journal.commits import Journal
 from ..journal.contents import raw
-from ..journal.header import Header, numbered
-from ..journal.records import WAITING_LABELS
+from ..journal.header import Header
+from ..journal.records import LABEL_COMMITS, WAITING_LABELS
 from ..messages.decoded import Decoded, PlacedRefusal
 from ..messages.parsing import is_json, list_items, parse
 from ..messages.refusals import Refused
-from ..store.protocol import META, Change
+from ..store.protocol import Change
 from . import join
 from .join import Late, Resolver
 
@@ -60,7 +60,8 @@ class LateLabels:
     def __init__(self, config: Config, journal: Journal, header: Header, partitions: list[int]) -> None:
         self._config, self._header = config, header
         self._resolver = Resolver(config, journal)
-        self._turns = dict(header.turns)
+        counts = journal.store.table(LABEL_COMMITS)
+        self._turns = {p: int(counts.get(f"{header.generation}:{p}", 0)) for p in partitions}
         stored = [wire.decode(held, _Held) for held in journal.store.table(WAITING_LABELS).values()]
         self._held = {
             (held.message.partition, held.message.offset): held
@@ -173,10 +174,12 @@ class LateLabels:
 
     def _take_turns(self, outcome: Outcome, turns: dict[int, int], ledger: Change) -> None:
         """Held labels are settled with no offset moving, so the turns are what shuts out a former owner."""
-        expect = {(META, f"turn:{p}"): b"%d" % (turn - 1) if turn > 1 else None for p, turn in turns.items()}
+        counts = {(LABEL_COMMITS, f"{self._header.generation}:{p}"): turn for p, turn in turns.items()}
+        expect = {key: b"%d" % (count - 1) if count > 1 else None for key, count in counts.items()}
         held = {(WAITING_LABELS, key): message for key, message in outcome.held.items()}
         outcome.change = Change(
-            {**expect, **ledger.expect}, put={**numbered("turn", turns), **held, **ledger.put}
+            {**expect, **ledger.expect},
+            put={**{key: b"%d" % count for key, count in counts.items()}, **held, **ledger.put},
         )
         outcome.turns = turns
         self._turns |= turns

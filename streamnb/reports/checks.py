@@ -11,8 +11,9 @@ from ..broker.gaps import REMEDY, gaps
 from ..broker.protocol import Topic
 from ..errors import ConfigError, DeniedError, StreamnbError
 from ..journal.backend import Backend
-from ..journal.header import Header
+from ..journal.header import Header, needs_migration
 from ..journal.trainer_group import TrainerGroup
+from ..store.protocol import META
 from ..store.redis.store import RedisStore
 
 # Who does what to each topic. `send`, `replay` and `tail` need the opposite rights too.
@@ -112,6 +113,12 @@ class Checks:
     def _model(self) -> Iterator[Finding]:
         self._header = self._backend.journal.header()
         self._store_was_read = True
+        if needs_migration(self._backend.store.table(META)):
+            yield Finding(
+                "warning",
+                "the stored model has an earlier format, and will be migrated by the next command or worker "
+                "that opens it. Workers of the earlier release then stop.",
+            )
         if self._header:
             self._header.require_fold_settings(self._config.model.fold_settings())
         yield Finding(
@@ -186,7 +193,7 @@ class Checks:
 
     def _resumed_from(self) -> dict[int, int]:
         """Where trainers would go on: the stored offsets or, for a lost store, where the group began."""
-        origins = TrainerGroup(self._backend).origins()
+        origins = TrainerGroup(self._backend).start_offsets()
         if self._header and self._header.topic:
             return self._header.offsets
         return origins if self._store_was_read else {}

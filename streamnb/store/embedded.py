@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..broker.embedded.database import Database
-from .protocol import LOG_BYTES, META, Change, Conflict, Entry, FullError, by_table, sequence
+from .protocol import LOG_BYTES, META, Change, Conflict, FullError, LogEntry, by_table, sequence
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS store_values (
@@ -42,15 +42,15 @@ class EmbeddedStore:
         with self._database.transaction() as db:
             return self._values(db, table, keys)
 
-    def entries(self, log: str, after: int, count: int, wait_s: float = 0) -> list[Entry]:
-        def look() -> list[Entry]:
+    def entries(self, log: str, after: int, count: int, wait_s: float = 0) -> list[LogEntry]:
+        def look() -> list[LogEntry]:
             with self._database.transaction() as db:
                 found = db.execute(
                     "SELECT position, previous, payload FROM store_entries"
                     " WHERE model = ? AND name = ? AND sequence > ? ORDER BY sequence LIMIT ?",
                     (self._model, log, after, count),
                 )
-                return [Entry(*row) for row in found]
+                return [LogEntry(*row) for row in found]
 
         return self._database.wait(look, wait_s)
 

@@ -17,13 +17,17 @@ LOG_BYTES = "log_bytes"
 ANY_LOG_BYTES = 1 << 53
 """As a change's `max_log_bytes`, refuses only if memory is full."""
 
-Cells = Mapping[tuple[str, str], bytes | None]
+TableValues = Mapping[tuple[str, str], bytes | None]
 """(table, key) to a value, where None is no value."""
 
 
-def by_table(cells: Cells) -> dict[str, dict[str, bytes | None]]:
+def by_key(tables: Mapping[str, Mapping[str, bytes | None]]) -> dict[tuple[str, str], bytes | None]:
+    return {(table, key): value for table, values in tables.items() for key, value in values.items()}
+
+
+def by_table(values: TableValues) -> dict[str, dict[str, bytes | None]]:
     tables: defaultdict[str, dict[str, bytes | None]] = defaultdict(dict)
-    for (table, key), value in cells.items():
+    for (table, key), value in values.items():
         tables[table][key] = value
     return tables
 
@@ -34,9 +38,10 @@ def sequence(position: str) -> int:
 
 
 @dataclass(frozen=True)
-class Entry:
+class LogEntry:
     position: str
     previous: str
+    """The position of the entry before it."""
     payload: bytes
 
 
@@ -44,19 +49,32 @@ class Entry:
 class Change:
     """All of it is written, in the order of these fields, or none."""
 
-    expect: Cells = field(default_factory=dict)
+    expect: TableValues = field(default_factory=dict)
     expect_entry: tuple[str, str] | None = None
     """A log, and a position that it must still hold."""
     max_log_bytes: int | None = None
     """Refuse if the logs hold this much, or if memory is full. None writes even to a full store."""
     drop: Sequence[str] = ()
     """Tables and logs to delete."""
-    put: Cells = field(default_factory=dict)
+    put: TableValues = field(default_factory=dict)
     trim: Mapping[str, int] = field(default_factory=dict)
     """A log to the last sequence number to delete."""
     freed_bytes: int = 0
     append: tuple[str, bytes] | None = None
     """A log, which must have a head, and a payload."""
+
+    def __or__(self, other: "Change") -> "Change":
+        """Both as one. At most one of them may append, expect an entry or set a limit."""
+        return Change(
+            {**self.expect, **other.expect},
+            self.expect_entry or other.expect_entry,
+            other.max_log_bytes if self.max_log_bytes is None else self.max_log_bytes,
+            [*self.drop, *other.drop],
+            {**self.put, **other.put},
+            {**self.trim, **other.trim},
+            self.freed_bytes + other.freed_bytes,
+            self.append or other.append,
+        )
 
 
 NO_CHANGE = Change()
@@ -84,7 +102,7 @@ class Store(Protocol):
 
     def get(self, table: str, keys: Sequence[str]) -> list[bytes | None]: ...
 
-    def entries(self, log: str, after: int, count: int, wait_s: float = 0) -> list[Entry]:
+    def entries(self, log: str, after: int, count: int, wait_s: float = 0) -> list[LogEntry]:
         """Up to `count` entries past a sequence number, waiting up to `wait_s` for the first."""
 
     def apply(self, change: Change) -> str:

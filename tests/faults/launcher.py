@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from streamnb.bayes import state
 from streamnb.errors import NoModelError, UnavailableError
 from streamnb.journal import backend
-from streamnb.journal.header import DELTAS, UPDATES
+from streamnb.journal.header import COVERAGE, DELTAS, UPDATES
 from streamnb.journal.replica import Replica
 from streamnb.store.protocol import META
 from tests.states import sums
@@ -53,13 +53,13 @@ def step_of(change):
         return {DELTAS: "commit delta", UPDATES: "publish"}.get(change.append[0])
     for key, step in [
         ("generation", "create model"),
-        ("topic", "adopt topic"),
+        (COVERAGE, "adopt topic"),
         ("registry", "register classes"),
         ("checkpoint", "switch checkpoint"),
     ]:
         if (META, key) in change.put:
             return step
-    tables = {table for table, _ in change.put}
+    tables = {table for (table, _), value in change.put.items() if value is not None}
     if any(table.startswith("checkpoint:") for table in tables):
         return "write chunk"
     return "begin checkpoint" if "checkpoints" in tables else None

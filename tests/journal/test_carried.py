@@ -20,8 +20,8 @@ def carried(deployment):
     """The sources, once the store and a new replica are seen to agree on every table."""
     journal = deployment.backend.journal
     (replica := Replica(journal, carries=True)).catch_up()
-    assert replica.copy.carried == {table: journal.store.table(table) for table in CARRIED}
-    return replica.copy.carried[SOURCES]
+    assert replica.live.carried == {table: journal.store.table(table) for table in CARRIED}
+    return replica.live.carried[SOURCES]
 
 
 def test_they_follow_a_restore_an_import_and_a_reset(both):
@@ -76,7 +76,7 @@ def test_the_merger_deletes_keys_but_none_that_an_unmerged_commit_has_changed(bo
     merger = both.worker(Merger)
     wait_for(lambda: merger.step() or both.status()["unmerged_deltas"] == 0)
     put(both, {"renewed": b"2"})
-    merger._delete_carried(merger._replica.copy, SOURCES, ["old", "renewed"])
+    merger._delete_carried(merger._replica.live, SOURCES, ["old", "renewed"])
     merger.close()
     catch_up(both)
     assert carried(both) == {"renewed": b"2", "other": b"1"}

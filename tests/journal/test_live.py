@@ -81,11 +81,13 @@ def test_commands_and_workers_killed_half_way_leave_the_same_counts(deploy, kind
     assert "half" not in [one["name"] for one in rig.status()["snapshots"]]
     for merger in rig.running("merger"):
         merger.terminate()
-    left = [staged for staged in journal.store.table("staged") if checkpoints.chunk(journal, staged, 0)]
+    store, finished = journal.store, (checkpoints.FINISHED, checkpoints.NAMED)
+    drafts = [one for one, state in store.table(checkpoints.INDEX).items() if state not in finished]
+    left = [one for one in drafts if store.table(checkpoints.table(one))]
     assert len(left) >= 2
     monkeypatch.setattr(checkpoints, "_ABANDONED_S", 0)
     checkpoints.sweep(journal)
-    assert not journal.store.table("staged").keys() & left and not checkpoints.chunk(journal, left[0], 0)
+    assert not store.table(checkpoints.INDEX).keys() & left and not store.table(checkpoints.table(left[0]))
 
 
 def test_late_labels_count_once_though_trainers_and_scorers_are_killed(deploy):

@@ -146,7 +146,7 @@ def test_a_pin_holds_replicas_while_learning_and_restoring_go_on(both):
     wait_for(lambda: served() == ("good", 100))
     third = teach(both, texts(25, 2))
     change(both, "reset")
-    wait_for(lambda: replica.copy and replica.copy.version == both.status()["version"])
+    wait_for(lambda: replica.live and replica.live.version == both.status()["version"])
     assert served() == ("good", 100)
     assert (both.status()["pinned"], both.status()["examples"]) == ("good", 175)
     both.assert_learned(first)

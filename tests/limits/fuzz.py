@@ -30,7 +30,7 @@ from streamnb.errors import FormatError, NoModelError
 from streamnb.features.encoder import Encoder
 from streamnb.features.tokens import text_keys
 from streamnb.journal import export
-from streamnb.journal.contents import Chunks, Contents, delta_of
+from streamnb.journal.contents import Chunks, Contents, delta_of, empty_tables
 from streamnb.messages.events import Events
 from streamnb.messages.parsing import list_items
 from tests.features.wording import text_names
@@ -89,7 +89,7 @@ class Stored:
         return self._use(model)
 
     def updates(self, random):
-        contents = Contents(carries=True)
+        contents = Contents(carried=empty_tables(carries=True))
         for payload in self._one_mutated(random, self.chunks):
             contents.apply(payload)
         return self._use(contents.model)

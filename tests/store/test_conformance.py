@@ -11,15 +11,16 @@ from streamnb.config.section import build
 from streamnb.config.service import Config
 from streamnb.errors import ConfigError, FormatError
 from streamnb.journal import checkpoints
-from streamnb.journal.commits import Journal, Summary
+from streamnb.journal.commits import Journal
 from streamnb.journal.header import DELTAS, UPDATES
-from streamnb.journal.records import Commit
+from streamnb.journal.records import Commit, Summary
 from streamnb.journal.registry import SharedRegistry
 from streamnb.store import open_store
 from streamnb.store.protocol import LOG_BYTES, META, Change, Conflict, FullError, sequence
 from tests.waiting import wait_for
 
 ROOMY = 1 << 30
+TOPIC = "topic/1"
 
 
 @pytest.fixture(params=["embedded", "redis"])
@@ -37,12 +38,14 @@ def connect(request, tmp_path, name):
 @pytest.fixture
 def journal(connect):
     journal = Journal(connect())
-    journal.adopt(journal.open({}), "topic/1", {0: 0, 1: 0})
+    journal.adopt(journal.open({}), TOPIC, {0: 0, 1: 0})
     return journal
 
 
 def commit(journal, start, end, payload=b"delta", limit=ROOMY):
-    journal.commit(journal.header(), start, Commit([Raw(msgpack.encode(payload))], end, 0), {}, limit)
+    journal.commit(
+        journal.header(), {TOPIC: start}, Commit([Raw(msgpack.encode(payload))], {TOPIC: end}, 0), {}, limit
+    )
 
 
 def committed(entries):
@@ -59,6 +62,10 @@ def checkpoint(journal, chunks, log_bytes, keep_previous):
     for chunk in chunks:
         draft.add(chunk)
     return draft.switch(journal.header(), log_bytes, keep_previous)
+
+
+def read(journal, written):
+    return list(checkpoints.read(journal, written.id, written.chunks, "it"))
 
 
 def test_tables_hold_any_bytes_and_belong_to_one_model(connect, name):
@@ -160,15 +167,15 @@ def test_the_previous_checkpoint_and_its_log_stay_and_the_rest_is_swept(journal)
             checkpoint(journal, unfinished(), size, keep_previous=True)
         written.append(checkpoint(journal, [b"%d" % number, b"end"], size, keep_previous=True))
     assert set(journal.store.table("checkpoints")) == {written[1].id, written[2].id}
-    assert list(checkpoints.read(journal, written[1])) == [b"1", b"end"]
+    assert read(journal, written[1]) == [b"1", b"end"]
     for log in UPDATES, DELTAS:
         assert [sequence(entry.position) for entry in journal.store.entries(log, 0, 9)] == [3]
     assert journal.header().log_bytes == size
     with pytest.raises(Conflict):
-        list(checkpoints.read(journal, written[0]))
+        read(journal, written[0])
     journal.store.apply(Change(put={(f"checkpoint:{written[2].id}", "1"): None}))
     with pytest.raises(FormatError, match="lost chunk 1"):
-        list(checkpoints.read(journal, written[2]))
+        read(journal, written[2])
 
 
 def test_a_checkpoint_is_not_switched_to_if_it_lost_a_chunk_or_an_update_came_first(journal):

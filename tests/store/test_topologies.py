@@ -7,6 +7,7 @@ import pytest
 
 from streamnb.errors import ConfigError, DeniedError, UnavailableError
 from streamnb.journal.commits import Journal
+from streamnb.journal.header import DELTAS
 from streamnb.store.protocol import Change
 from tests.servers import RedisServer, free_port
 from tests.store.test_conformance import commit, committed
@@ -85,7 +86,7 @@ def test_a_slot_in_migration_is_an_outage_and_never_half_a_model(cluster, store_
 
     cluster.migrate(name, halfway)
     commit(journal, {0: 1}, {0: 2}, b"second")
-    assert committed(journal.store.entries("deltas", 0, 9)) == [b"first", b"second"]
+    assert committed(journal.store.entries(DELTAS, 0, 9)) == [b"first", b"second"]
 
 
 def test_the_settings_verified_are_those_of_the_models_own_node(cluster, store_at, name):

@@ -7,10 +7,11 @@ import pytest
 
 from streamnb.bayes import state
 from streamnb.broker.embedded.database import FILE_NAME
-from streamnb.journal import checkpoints
+from streamnb.journal import checkpoints, snapshots
 from streamnb.journal.header import DELTAS, UPDATES
 from streamnb.journal.replica import Replica
-from tests.states import texts
+from tests.journal.steps import change
+from tests.states import assert_same_sums, texts
 from tests.waiting import wait_for
 from workers.merger.worker import Merger
 from workers.trainer.worker import Trainer
@@ -36,7 +37,7 @@ def test_checkpoints_keep_the_logs_small_and_replicas_whole(anywhere):
     assert len(checkpoints) > 5
     for replica in quick, slow:
         replica.catch_up()
-        assert replica.copy.model.state.examples == 6000
+        assert replica.live.model.state.examples == 6000
     anywhere.assert_learned(events)
 
 
@@ -108,4 +109,44 @@ def test_a_replica_that_sees_a_checkpoint_early_counts_only_the_log_after_it(emb
     draft.switch(header, header.log_bytes, keep_previous=True)
     assert not standby.refresh(), "it is more than one read behind"
     standby.catch_up()
-    assert (standby.copy.head, standby.copy.log_bytes) == (header.updates_head, 0)
+    assert (standby.live.head, standby.live.log_bytes) == (header.updates_head, 0)
+
+
+def test_versions_go_on_while_a_snapshot_is_written(embedded, monkeypatch):
+    monkeypatch.setattr(state, "PIECE_CELLS", 500)
+    embedded.send("labeled", events := texts(6000, vocabulary=100_000))
+    embedded.drain(Trainer, Merger)
+    embedded.configure(snapshots={"every": "1ms"})
+    journal, merger, versions = embedded.backend.journal, embedded.worker(Merger), set()
+    while not snapshots.listing(journal):
+        embedded.send("labeled", more := texts(3, len(events), vocabulary=100_000))
+        events += more
+        embedded.drain(Trainer)
+        merger.step()
+        if journal.store.table(checkpoints.INDEX):
+            versions.add(journal.header().updates_head)
+    merger.close()
+    (snapshot,) = snapshots.listing(journal)
+    assert len(versions) > 3 and snapshot.id == journal.header().checkpoint.id
+    assert snapshot.coverage == journal.header().coverage
+    assert_same_sums(snapshots.load(journal, snapshot).model, embedded.fit(events).model)
+
+
+def test_a_checkpoint_lasts_while_it_has_a_name_or_the_header_needs_it(embedded):
+    embedded.configure(snapshots={"every": "1ms", "keep": 9})
+    journal, merger, events = embedded.backend.journal, embedded.worker(Merger), []
+    for count in range(1, 5):
+        embedded.send("labeled", [more := texts(10, count)])
+        events += more
+        embedded.drain(Trainer)
+        wait_for(lambda count=count: merger.step() or len(snapshots.listing(journal)) == count)
+    merger.close()
+    first, second, third, last = snapshots.listing(journal)
+    snapshots.delete(journal, second)
+    snapshots.delete(journal, last)
+    assert set(journal.store.table(checkpoints.INDEX)) == {first.id, third.id, last.id}
+    embedded.assert_learned(events)
+    embedded.configure(snapshots={"every": "1h"})
+    change(embedded, "reset")
+    assert last.id not in journal.store.table(checkpoints.INDEX)
+    assert [snapshots.load(journal, one).model.state.examples for one in (first, third)] == [10, 30]

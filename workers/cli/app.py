@@ -84,10 +84,10 @@ class Invocation:
         return load(self.path, self.flags)
 
     @contextmanager
-    def backend(self) -> Iterator["Backend"]:
+    def backend(self, migrates: bool = True) -> Iterator["Backend"]:
         from streamnb.journal.backend import Backend
 
-        with Backend(self.config) as backend:
+        with Backend(self.config, migrates) as backend:
             say(f'streamnb: model "{self.config.model.name}" on {backend.describe()}')
             yield backend
 

@@ -13,7 +13,7 @@ from .terminal import say
 
 if TYPE_CHECKING:
     from streamnb.journal.backend import Backend
-    from streamnb.journal.rollback import Plan
+    from streamnb.journal.rollback import Replacement
 
 Yes = Annotated[bool, typer.Option("--yes", help="Do it. Without this, only say what would be discarded.")]
 
@@ -40,7 +40,7 @@ def agree(notes: list[str], yes: bool) -> None:
         raise ConfigError("nothing was changed. Add --yes to go ahead.")
 
 
-def carry_out(backend: "Backend", plan: "Plan", yes: bool) -> None:
+def carry_out(backend: "Backend", plan: "Replacement", yes: bool) -> None:
     from streamnb.journal import rollback
 
     agree(plan.notes, yes)

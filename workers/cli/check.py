@@ -13,7 +13,7 @@ def check(call: Invocation) -> None:
     from streamnb.reports.checks import Checks
 
     status = 0
-    with call.backend() as backend:
+    with call.backend(migrates=False) as backend:
         for finding in Checks(backend).run():
             print(f"{finding.level:<8}{printable(finding.text)}", flush=True)
             if finding.level == "failure":

@@ -26,7 +26,7 @@ def snapshot(call: Invocation, name: Name) -> None:
     from streamnb.journal.rollback import take_snapshot
 
     with managing(call) as backend:
-        taken = take_snapshot(backend, lambda _: name, automatic=False)
+        taken = take_snapshot(backend, name, automatic=False)
     say(f'snapshot "{name}" holds version {taken.version}, with {taken.examples:,} examples')
 
 
@@ -56,12 +56,11 @@ def list_snapshots(call: Invocation, as_json: AsJson = False) -> None:
 def delete(call: Invocation, name: Name, yes: Yes = False) -> None:
     """Delete a snapshot."""
     from streamnb.journal import snapshots
-    from streamnb.journal.rollback import stored_header
 
     with managing(call) as backend:
         found = snapshots.find(backend.journal, name)
         agree([f'discard the snapshot "{name}": version {found.version}, {found.examples:,} examples'], yes)
-        snapshots.delete(backend.journal, stored_header(backend), found)
+        snapshots.delete(backend.journal, found)
 
 
 @command(group=model_app)
@@ -69,10 +68,10 @@ def pin(call: Invocation, name: Name) -> None:
     """Serve a snapshot everywhere, while learning goes on."""
     from streamnb.journal import snapshots
     from streamnb.journal.header import difference
-    from streamnb.journal.rollback import stored_header
 
     with managing(call) as backend:
-        found, header = snapshots.find(backend.journal, name), stored_header(backend)
+        found, header = snapshots.find(backend.journal, name), backend.journal.header()
+        header = header or backend.journal.open(found.fold_settings)
         if differing := difference(header.fold_settings, found.fold_settings, f'the snapshot "{name}"'):
             raise ConfigError(f"{differing}, so scorers cannot serve it. It can still be restored.")
         snapshots.pin(backend.journal, header, found)
@@ -104,13 +103,10 @@ def restore(
 
     A TIME is ISO 8601, in UTC unless it has a zone, or epoch seconds or milliseconds.
     """
-    from streamnb.journal import snapshots
     from streamnb.journal.rollback import plan_restore
 
     since_s, until_s = _time(skip_since, "--skip-since"), _time(skip_until, "--skip-until")
     with managing(call) as backend:
-        # A name that is not there must not leave a header in an empty store.
-        snapshots.find(backend.journal, name)
         plan = plan_restore(backend, name, since_s, until_s, not no_replay, not forget_skips)
         carry_out(backend, plan, yes)
 
@@ -129,11 +125,6 @@ def reset(
 
     since_s, until_s = _time(skip_since, "--skip-since"), _time(skip_until, "--skip-until")
     with managing(call) as backend:
-        if not (yes or backend.journal.header()):
-            # Planning would give the store a header, and so fix the model's fields.
-            agree(
-                [f"start from the earliest offset of {call.config.topics.labeled}; no model is stored"], yes
-            )
         plan = plan_reset(backend, not forget_skips, since_s, until_s)
         plan.notes.extend(
             f"warning: {path} was read for other columns, so it is left out until you `streamnb learn` it again"

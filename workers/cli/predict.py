@@ -90,16 +90,16 @@ def current(backend: "Backend") -> "Replica":
         drain(backend, Merger)
         replica.catch_up()
     if (
-        replica.copy
-        and replica.copy.model
-        and (changed := config.settings.reads_differently(replica.copy.model.settings))
+        replica.live
+        and replica.live.model
+        and (changed := config.settings.reads_differently(replica.live.model.settings))
     ):
         say(f"warning: the model is computed with another {changed} than is set here. Restart the merger.")
     return replica
 
 
 def _outdated(backend: "Backend", replica: "Replica") -> bool:
-    copy = replica.copy
+    copy = replica.live
     if not copy:
         return False
     unmerged = copy.header.merged != copy.header.deltas_head

@@ -75,7 +75,7 @@ def import_model(
     with managing(call) as backend:
         if not merge:
             plan = rollback.plan_import(backend, model, carried, file)
-            carry_out(backend, plan, yes or plan.header.is_blank)
+            carry_out(backend, plan, yes or not plan.old or plan.old.is_blank)
             return
         with open(file, "rb") as opened:
             digest = hashlib.file_digest(opened, "sha256").hexdigest()

@@ -65,7 +65,7 @@ def _feed(config: Config, seconds: float, stop: threading.Event) -> None:
         started_s = time.monotonic()
         for number in count(1):
             if number % _ROUNDS_PER_DRIFT == _FIRST_DRIFT_ROUND:
-                rollback.take_snapshot(backend, lambda version: f"before-drift-{version}", automatic=True)
+                rollback.take_snapshot(backend, "before-drift", automatic=True)
                 tickets.drift()
             traffic = 1 + 0.3 * math.sin(number / 25)
             lessons = tickets.draw(int(_LABELS_PER_ROUND * traffic), _SHARES)

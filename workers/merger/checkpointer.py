@@ -1,84 +1,143 @@
-"""Checkpoints inside the merger: when one is due, and writing it a chunk at a time between batches."""
+"""Checkpoints inside the merger: when one is due, and writing it a chunk at a time between batches.
 
+One that is finished while an automatic snapshot is due is given a name, and is that snapshot.
+"""
+
+import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from streamnb.bayes.delta import Delta
 from streamnb.bayes.model import Model
+from streamnb.broker.timer import Timer
+from streamnb.config.section import seconds
+from streamnb.config.service import Config
+from streamnb.journal import snapshots
 from streamnb.journal.checkpoints import Draft
 from streamnb.journal.commits import Journal
 from streamnb.journal.contents import Chunks
-from streamnb.journal.following import Copy
 from streamnb.journal.header import Header
+from streamnb.journal.live_model import LiveModel
 from streamnb.journal.records import CarriedChanges
+from streamnb.store.protocol import FullError
+
+log = logging.getLogger("streamnb.merger")
 
 # A checkpoint is due when replaying the logs would take longer than loading one. Both are counted in bytes.
 _CELL_BYTES = 18
-_STEP_OVERHEAD_BYTES = 16 << 10
+_VERSION_OVERHEAD_BYTES = 16 << 10
 _SMALLEST_CHECKPOINT_BYTES = 8 << 20
-# While labels flow one is put off, unless the logs need the room.
+# While labels flow, checkpoints take no more of the merger's time than this, unless the logs need the room.
 _SHARE_OF_TIME = 0.01
 # Part of what is merged meanwhile has to be written too, so writing must outrun merging.
 _WRITTEN_PER_MERGED_BYTE = 4
 
 
 @dataclass
-class _Job:
+class _Writing:
     model: Model
     version: int
     draft: Draft
     chunks: Chunks
+    only_for_snapshot: bool
+    """The logs do not need it, so it must not push a full store past its limit."""
     owed_bytes: int = 0
     worked_s: float = 0.0
 
 
 class Checkpointer:
-    def __init__(self, journal: Journal, max_log_bytes: int, keep_alive: Callable[[], object]) -> None:
-        self._journal, self._max_log_bytes, self._keep_alive = journal, max_log_bytes, keep_alive
-        self._job: _Job | None = None
-        self._rested_at_s = 0.0
+    def __init__(self, config: Config, journal: Journal, keep_alive: Callable[[], object]) -> None:
+        self._journal, self._keep_alive = journal, keep_alive
+        self._max_log_bytes, self._snapshots = config.merger.max_log_bytes, config.snapshots
+        self._writing: _Writing | None = None
+        self._rested_at_s = self._snapshot_failed_s = 0.0
+        self._snapshot_timer = Timer(min(30, seconds(config.snapshots.every) / 4))
 
-    def is_writing(self, copy: Copy) -> bool:
-        """A checkpoint is given up if the copy has changed in any way that `merged` was not told of."""
-        if self._job and (self._job.model is not copy.model or self._job.version != copy.version):
-            self._job = None
-        return self._job is not None
+    def is_writing(self, live: LiveModel) -> bool:
+        """A checkpoint is given up if the model has changed in any way that `merged` was not told of."""
+        if (writing := self._writing) and (
+            writing.model is not live.model or writing.version != live.version
+        ):
+            self._writing = None
+        return self._writing is not None
 
     def merged(self, deltas: list[Delta], changes: list[CarriedChanges], size_bytes: int) -> None:
         """These made the next version."""
-        if job := self._job:
-            job.chunks.merged(deltas, changes)
-            job.version += 1
-            job.owed_bytes += _WRITTEN_PER_MERGED_BYTE * size_bytes
+        if writing := self._writing:
+            writing.chunks.merged(deltas, changes)
+            writing.version += 1
+            writing.owed_bytes += _WRITTEN_PER_MERGED_BYTE * size_bytes
 
-    def work(self, copy: Copy, header: Header, busy: bool, at_once: bool) -> bool:
-        """`header` must end with the copy's last update. Returns whether there is a new checkpoint."""
+    def work(self, live: LiveModel, header: Header, busy: bool, at_once: bool) -> bool:
+        """`header` must end with the model's last update. Returns whether there is a new checkpoint."""
         started_s = time.monotonic()
-        if not copy.model or not (self.is_writing(copy) or self._is_due(copy, copy.model, header, busy)):
+        if not (writing := self._writing if self.is_writing(live) else self._begin(live, header, busy)):
             return False
         # After any error, the next checkpoint starts from the beginning.
-        job, self._job = self._job or self._begin(copy, copy.model, header), None
-        for chunk in job.chunks:
+        self._writing = None
+        for chunk in writing.chunks:
             self._keep_alive()
-            job.draft.add(chunk)
-            job.owed_bytes = max(job.owed_bytes - len(chunk), 0)
-            if not (job.chunks.finished or job.owed_bytes or at_once or header.pressure):
-                self._job = job
-                job.worked_s += time.monotonic() - started_s
+            try:
+                writing.draft.add(chunk, even_if_full=header.pressure or not writing.only_for_snapshot)
+            except FullError as error:
+                log.warning("no snapshot this time: %s", error)
+                self._snapshot_failed_s = time.time()
+                writing.draft.discard()
                 return False
-        keep_previous = not header.pressure and copy.log_bytes < self._max_log_bytes // 4
-        job.draft.switch(header, copy.log_bytes, keep_previous)
-        self._rested_at_s = started_s + (job.worked_s + time.monotonic() - started_s) / _SHARE_OF_TIME
+            writing.owed_bytes = max(writing.owed_bytes - len(chunk), 0)
+            if not (writing.chunks.finished or writing.owed_bytes or at_once or header.pressure):
+                self._writing = writing
+                writing.worked_s += time.monotonic() - started_s
+                return False
+        self._finish(writing.draft, live, header)
+        self._rested_at_s = started_s + (writing.worked_s + time.monotonic() - started_s) / _SHARE_OF_TIME
         return True
 
-    def _is_due(self, copy: Copy, model: Model, header: Header, busy: bool) -> bool:
-        kept_bytes = copy.log_bytes + (header.checkpoint.previous_log_bytes if header.checkpoint else 0)
+    def _begin(self, live: LiveModel, header: Header, busy: bool) -> _Writing | None:
+        if not live.model:
+            return None
+        if only_for_snapshot := not self._logs_need_one(live, live.model, header, busy):
+            if not self._snapshot_timer.due():
+                return None
+            self._snapshot_timer.restart()
+            if not self._snapshot_is_due(live, header):
+                return None
+        return _Writing(
+            live.model, live.version, Draft(self._journal, header), Chunks(live), only_for_snapshot
+        )
+
+    def _finish(self, draft: Draft, live: LiveModel, header: Header) -> None:
+        naming = None
+        if self._snapshot_is_due(live, header):
+            name = snapshots.free_name(self._journal, "auto", live.version, automatic=True)
+            naming = snapshots.of_draft(draft, live, header, name, automatic=True).naming()
+        keep_previous = not header.pressure and live.log_bytes < self._max_log_bytes // 4
+        draft.switch(header, live.log_bytes, keep_previous, naming)
+        if naming:
+            snapshots.thin(self._journal, self._snapshots)
+
+    def _logs_need_one(self, live: LiveModel, model: Model, header: Header, busy: bool) -> bool:
+        kept_bytes = live.log_bytes + (header.checkpoint.previous_log_bytes if header.checkpoint else 0)
         if kept_bytes > (0 if header.pressure else self._max_log_bytes // 2):
             return True
-        replay_bytes = copy.log_bytes + _STEP_OVERHEAD_BYTES * len(copy.step_bytes)
+        replay_bytes = live.log_bytes + _VERSION_OVERHEAD_BYTES * len(live.version_bytes)
         due = replay_bytes > max(2 * _CELL_BYTES * model.state.cells, _SMALLEST_CHECKPOINT_BYTES)
         return due and not (busy and time.monotonic() < self._rested_at_s)
 
-    def _begin(self, copy: Copy, model: Model, header: Header) -> _Job:
-        return _Job(model, copy.version, Draft(self._journal, header), Chunks(copy))
+    def _snapshot_is_due(self, live: LiveModel, header: Header) -> bool:
+        since_s = time.time() - seconds(self._snapshots.every)
+        if not self._snapshots.keep or max(header.started_s, self._snapshot_failed_s) > since_s:
+            return False
+        # A name would keep the checkpoint in a store that lacks room.
+        if header.pressure or not (live.model and live.model.classes):
+            return False
+        counts = live.model.state.changes, live.model.state.examples
+        for one in snapshots.listing(self._journal):
+            # Until its first commit, a restored model is that of its snapshot, though the generation is another.
+            related = one.generation == header.generation or not live.progress.merged
+            if (related and (one.changes, one.examples) == counts) or (
+                one.automatic and one.created_s > since_s
+            ):
+                return False
+        return True

@@ -3,7 +3,7 @@
 import secrets
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import accumulate
 from typing import Any
@@ -18,17 +18,17 @@ from streamnb.config.section import seconds
 from streamnb.journal.backend import Backend
 from streamnb.journal.commits import QUALITY
 from streamnb.journal.contents import delta_of, raw
-from streamnb.journal.following import Copy
 from streamnb.journal.header import DELTAS, Header
-from streamnb.journal.records import WAITING_LABELS, CarriedChanges, Commit, Update
+from streamnb.journal.live_model import LiveModel
+from streamnb.journal.records import IMPORTS, Commit, Update
 from streamnb.journal.replica import Replica
-from streamnb.journal.summary import summary_of
+from streamnb.journal.stored_settings import encode_settings
 from streamnb.reports.live_quality import LiveQuality, Monitor
-from streamnb.store.protocol import NO_CHANGE, Change, Conflict, Entry, by_table, sequence
+from streamnb.store.protocol import NO_CHANGE, Change, Conflict, LogEntry, by_table, sequence
 
 from ..runtime.worker import WAIT_S, Worker
 from .checkpointer import Checkpointer
-from .housekeeping import Keeper
+from .housekeeping import Housekeeper
 from .tuner import Tuner
 
 _DELTAS_PER_READ = 64
@@ -48,12 +48,12 @@ class Merger(Worker):
         self._active: bool | None = None
         self._current = False
         self._tuner = Tuner(rests=not drain)
-        self._keeper = Keeper(self.config, self._journal, self.log)
+        self._housekeeper = Housekeeper(self.config, self._journal)
         self._monitor = Monitor(LiveQuality())
         self._report_timer = Timer(1)
-        self._checkpointer = Checkpointer(self._journal, self.config.merger.max_log_bytes, self._hold_lease)
+        self._checkpointer = Checkpointer(self.config, self._journal, self._hold_lease)
         self._settings = self.config.settings
-        self._stored_settings = raw(self._settings)
+        self._stored_settings = encode_settings(self._settings)
 
     def step(self) -> None:
         try:
@@ -62,14 +62,14 @@ class Merger(Worker):
             else:
                 self._stand_by()
             self._outage.over()
-            self.vitals.holds(self._replica.copy.version if self._replica.copy else 0, bool(self._active))
+            self.vitals.holds(self._replica.live.version if self._replica.live else 0, bool(self._active))
         except Conflict:
-            self._replica.copy = None
+            self._replica.live = None
 
     def close(self) -> None:
-        if self._replica.copy:
+        if self._replica.live:
             with suppress(Conflict):
-                self._report(self._replica.copy)
+                self._report(self._replica.live)
         self._journal.store.lease(self._holder, 0)
 
     def _hold_lease(self) -> bool:
@@ -82,122 +82,116 @@ class Merger(Worker):
         return bool(self._active)
 
     def _stand_by(self) -> None:
-        if self._replica.refresh(WAIT_S) and not self._replica.copy:
+        if self._replica.refresh(WAIT_S) and not self._replica.live:
             self.stop.wait(WAIT_S)
-        if self._drain and self._replica.copy and self._journal.summary().tuned:
-            self._stop_if_drained(self._replica.copy.header)
+        if self._drain and self._replica.live and self._journal.summary().tuned:
+            self._stop_if_drained(self._replica.live.header)
 
     def _lead(self) -> None:
-        if not (self._current and self._replica.copy):
+        if not (self._current and self._replica.live):
             self._journal.open(self._fold_settings)
             self._current = self._replica.refresh()
             self._monitor = Monitor(self._journal.report(QUALITY, LiveQuality))
             return
-        copy = self._replica.copy
-        tunes = self._tuner.has_work(copy.model)
-        hurries = self._drain or tunes or self._checkpointer.is_writing(copy)
-        entries = self._waiting_deltas(copy, 0 if hurries else WAIT_S)
+        live = self._replica.live
+        tunes = self._tuner.has_work(live.model)
+        hurries = self._drain or tunes or self._checkpointer.is_writing(live)
+        entries = self._waiting_deltas(live, 0 if hurries else WAIT_S)
         started_s = time.monotonic()
-        if entries or (copy.model and copy.model.settings != self._settings):
-            self._publish(copy, entries)
+        if entries or (live.model and live.model.settings != self._settings):
+            self._publish(live, entries)
         # With a backlog to drain, tuning would be out of date by the end of it.
-        if tunes and copy.model and not (self._drain and entries):
-            before = copy.model.tuning
-            self._tuner.work(copy.model)
-            if copy.model.tuning is not before:
-                self._publish(copy, [])
+        if tunes and live.model and not (self._drain and entries):
+            before = live.model.tuning
+            self._tuner.work(live.model)
+            if live.model.tuning is not before:
+                self._publish(live, [])
             elif not entries:
                 return
-        header = self._confirmed_header(copy)
-        if self._checkpointer.work(copy, header, busy=bool(entries), at_once=self._drain):
-            self._confirmed_header(copy)
-        self._keeper.tend(copy, self._leased)
+        header = self._confirmed_header(live)
+        if self._checkpointer.work(live, header, busy=bool(entries), at_once=self._drain):
+            self._confirmed_header(live)
+        self._housekeeper.tend()
         if self._report_timer.due() or not entries:
-            self._report(copy)
-        if self._drain and not (copy.model and fitting.is_due(copy.model)):
+            self._report(live)
+        if self._drain and not (live.model and fitting.is_due(live.model)):
             self._stop_if_drained(header)
         if entries and not hurries:
             self._pace(started_s)
 
-    def _waiting_deltas(self, copy: Copy, wait_s: float) -> list[Entry]:
+    def _waiting_deltas(self, live: LiveModel, wait_s: float) -> list[LogEntry]:
         if (
             self._drain
-            and sequence(copy.merged) >= self._waiting_at_start
-            and copy.model
-            and fitting.is_due(copy.model)
+            and sequence(live.merged) >= self._waiting_at_start
+            and live.model
+            and fitting.is_due(live.model)
         ):
             return []
-        entries = self._journal.following(DELTAS, copy.merged, _DELTAS_PER_READ, wait_s)
+        entries = self._journal.following(DELTAS, live.merged, _DELTAS_PER_READ, wait_s)
         sizes = accumulate((len(entry.payload) for entry in entries), initial=0)
         return [entry for entry, before in zip(entries, sizes, strict=False) if before < _BYTES_PER_UPDATE]
 
-    def _delete_carried(self, copy: Copy, table: str, keys: list[str]) -> None:
-        """Delete keys of `copy.carried[table]` from the store and from every replica, in one update.
+    def _delete_carried(self, live: LiveModel, table: str, keys: list[str]) -> None:
+        """Delete keys of `live.carried[table]` from the store and from every replica, in one update.
 
         A key is spared if a commit that is not merged yet has changed it, since that commit would bring it
         back in the replicas alone.
         """
         stored = zip(keys, self._journal.store.get(table, keys), strict=True)
-        expect = {(table, key): value for key, value in stored if value in (None, copy.carried[table][key])}
+        expect = {(table, key): value for key, value in stored if value in (None, live.carried[table][key])}
         if expect:
-            self._publish(copy, [], Change(expect, put=dict.fromkeys(expect)))
+            self._publish(live, [], Change(expect, put=dict.fromkeys(expect)))
 
-    def _publish(self, copy: Copy, entries: list[Entry], change: Change = NO_CHANGE) -> None:
-        # From here until the store has the update, this copy is ahead of it and cannot be trusted.
-        self._replica.copy, started_s = None, time.monotonic()
-        model = copy.model = copy.model or Model(self._settings)
+    def _publish(self, live: LiveModel, entries: list[LogEntry], change: Change = NO_CHANGE) -> None:
+        # From here until the store has the update, this model is ahead of it and cannot be trusted.
+        self._replica.live, started_s = None, time.monotonic()
+        model = live.model = live.model or Model(self._settings)
         if model.settings != self._settings:
             changes = _changes(to_builtins(model.settings), to_builtins(self._settings))
-            self.log.info("version %d takes this merger's %s", copy.version + 1, ", ".join(changes))
+            self.log.info("version %d takes this merger's %s", live.version + 1, ", ".join(changes))
         model.configure(self._settings)
         commits = [wire.decode(entry.payload, Commit) for entry in entries]
-        progress, deltas = copy.progress, []
+        deltas = []
         for entry, commit in zip(entries, commits, strict=True):
             for delta in map(delta_of, commit.deltas):
                 # An import's sample comes after its sums, so those rows are not new to the model.
-                if not commit.imports:
+                if IMPORTS not in commit.carried:
                     self._monitor.observe(model, delta)
                 model.merge(delta)
                 deltas.append(delta)
-            progress = progress.after(entry.position, commit)
+            live.progress = live.progress.after(entry.position, commit)
         pruned = [pruning] if (pruning := model.prune()) else []
         if pruning:
             self.log.warning("past model.max_cells, so the %d rarest features were dropped", pruning.pruned)
         own = by_table(change.put)
         payload = wire.encode(
-            Update(self._stored_settings, list(map(raw, pruned)), raw(model.terms), progress, own)
+            Update(self._stored_settings, list(map(raw, pruned)), raw(model.terms), live.progress, own)
         )
-        summary = summary_of(model, copy.version + 1, progress)
+        summary = live.summary(live.version + 1)
         merged = entries[-1].position if entries else None
-        head = self._journal.publish(copy.header, copy.head, merged, payload, summary, change)
+        head = self._journal.publish(live.header, live.head, merged, payload, summary, change)
         size_bytes = len(payload) + sum(len(entry.payload) for entry in entries)
-        copy.moved(head, merged or copy.merged, size_bytes)
-        copy.progress = progress
-        carried: list[CarriedChanges] = [*({WAITING_LABELS: one.held} | one.carried for one in commits), own]
-        copy.carry(carried)
+        live.moved(head, size_bytes)
+        carried = [*(commit.carried for commit in commits), own]
+        live.carry(carried)
         self._checkpointer.merged(deltas + pruned, carried, size_bytes)
-        self._replica.copy = copy
-        self.vitals.merged(len(entries), copy.version, time.monotonic() - started_s)
+        self._replica.live = live
+        self.vitals.merged(len(entries), live.version, time.monotonic() - started_s)
 
-    def _report(self, copy: Copy) -> None:
-        if self._monitor.has_news and copy.model:
+    def _report(self, live: LiveModel) -> None:
+        if self._monitor.has_news and live.model:
             self._journal.file_report(
-                copy.header, QUALITY, self._monitor.summarise(copy.model.state.examples)
+                live.header, QUALITY, self._monitor.summarise(live.model.state.examples)
             )
             self._report_timer.restart()
 
-    def _confirmed_header(self, copy: Copy) -> Header:
-        """Raises Conflict unless the store still ends with this copy's last update."""
+    def _confirmed_header(self, live: LiveModel) -> Header:
+        """Raises Conflict unless the store still ends with this model's last update."""
         header = self._journal.header()
-        if not header or (header.generation, header.updates_head) != (copy.header.generation, copy.head):
+        if not header or (header.generation, header.updates_head) != (live.header.generation, live.head):
             raise Conflict
-        copy.saw(header)
+        live.saw(header)
         return header
-
-    def _leased(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        for chunk in chunks:
-            self._hold_lease()
-            yield chunk
 
     def _stop_if_drained(self, header: Header) -> None:
         """Caught up means with what was waiting at the start, or a busy trainer would keep us for ever."""

@@ -16,9 +16,9 @@ from streamnb.files.fences import Fences
 from streamnb.files.tags import outdated, tags_of
 from streamnb.journal.backend import Backend
 from streamnb.journal.contents import raw
-from streamnb.journal.header import Header
+from streamnb.journal.header import COVERAGE, Header
 from streamnb.journal.positions import Positions
-from streamnb.journal.records import Commit
+from streamnb.journal.records import LABEL_COMMITS, Commit
 from streamnb.journal.registry import SharedRegistry
 from streamnb.journal.trainer_group import TrainerGroup
 from streamnb.late_labels import join
@@ -98,7 +98,7 @@ class Trainer(Worker):
         self._review_timer.restart()
         registry = SharedRegistry(self._journal, header, self.config.limits.classes)
         run = _Run(header, registry, next_offsets, Copies(self._journal.store, header))
-        if self.config.feedback.window_s or header.turns or header.lineage:
+        if self.config.feedback.window_s or self._journal.store.table(LABEL_COMMITS):
             run.late = LateLabels(self.config, self._journal, header, self._partitions)
         self._tell_kafka(run)
         return run
@@ -126,7 +126,7 @@ class Trainer(Worker):
         header = self._positions.settle()
         self._review_timer.restart()
         if (
-            header.unchanged("topic") != run.header.unchanged("topic")
+            header.unchanged(COVERAGE) != run.header.unchanged(COVERAGE)
             or not run.next_offsets.items() <= header.offsets.items()
         ):
             raise Conflict
@@ -140,7 +140,7 @@ class Trainer(Worker):
         started_s = time.monotonic()
         tags, fences = tags_of(batch), Fences(self._journal.store, run.header)
         batch = without(batch, fences.late(batch, tags) | outdated(tags, self.config.model))
-        batch = without_skipped(run.copies.sift(batch), run.header.skips)
+        batch = without_skipped(run.copies.sift(batch), run.header.skips_in(run.header.topic))
         decoded = self._decoded(self._decoder, batch)
         arrivals_s = batch.timestamps_ms()[decoded.messages] / 1000 if self.config.model.half_life else None
         labeled = self._encoder.labeled(decoded.events, run.registry, arrivals_s)
@@ -159,18 +159,18 @@ class Trainer(Worker):
             )
         refusals += late.refusals
         topic = run.header.topic or ""
-        commit = Commit(deltas + late.deltas, batch.next_offsets, len(refusals), topic, late.turns)
+        commit = Commit(deltas + late.deltas, {topic: batch.next_offsets}, len(refusals))
         change = Change(
             {**late.change.expect, **fences.expect},
             put={**late.change.put, **fences.put, **run.copies.cells(batch, bool(refusals))},
         )
         limit = self.config.merger.max_log_bytes
-        self._journal.commit(run.header, run.next_offsets, commit, run.registry.sizes, limit, change)
+        self._journal.commit(run.header, {topic: run.next_offsets}, commit, run.registry.sizes, limit, change)
         run.next_offsets = dict(batch.next_offsets)
         self._tell_kafka(run)
         self.vitals.learned(labeled.rows, accepted + late.accepted, refusals, time.monotonic() - started_s)
 
     def _tell_kafka(self, run: _Run) -> None:
         """The store decides where to resume. This is for lag tools, and notes where to begin if it is lost."""
-        origins = {partition: run.header.origins.get(partition, 0) for partition in run.next_offsets}
+        origins = {partition: run.header.start_offsets.get(partition, 0) for partition in run.next_offsets}
         self._consumer.commit(run.next_offsets, self._group.notes(origins))

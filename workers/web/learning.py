@@ -124,11 +124,11 @@ class Learning:
 
     def _check(self, request: _Request) -> None:
         """Counts its events, or raises Problem for those that a trainer would refuse."""
-        config, journal, copy = self._config, self._backend.journal, self._replica.copy
+        config, journal, live = self._config, self._backend.journal, self._replica.live
         if not self._validator:
             journal.open(config.model.fold_settings())
             self._validator = Validator(config, journal, join.recheck(config, journal))
-        self._validator.follow(copy.header if copy else None)
+        self._validator.follow(live.header if live else None)
         decoded = self._decoder.decode([request.body])
         while True:
             trial = self._validator.trial()
@@ -145,12 +145,12 @@ class Learning:
         changes: int | None = None
         while time.monotonic() < deadline_s and not self._stopping:
             with self._replica.reading_if_free() as served:
-                copy = self._replica.copy
-                if served and copy and reached(copy.header.origins | copy.progress.next_offsets, ends):
+                live = self._replica.live
+                if served and live and reached(live.offsets, ends):
                     if served.pinned:
                         note = f'predictions come from the snapshot "{served.pinned}" until `streamnb model unpin`.'
-                        return 200, Receipt(events, copy.version, note)
-                    if served.model is copy.model:
+                        return 200, Receipt(events, live.version, note)
+                    if served.model is live.model:
                         changes = served.model.view.changes if changes is None else changes
                         if not _holds_back_a_class(served.model, changes):
                             return 200, Receipt(events, served.number)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from ...errors import FormatError, UnavailableError
+from ...errors import FormatError, UnavailableError, require_known_format
 
 FORMAT_VERSION = 1
 FILE_NAME = "streamnb.db"
@@ -27,11 +27,7 @@ class Database:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._connection = sqlite3.connect(self.path, 10, isolation_level=None, check_same_thread=False)
             (version,) = self._connection.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT_VERSION:
-                raise FormatError(
-                    f"{self.path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
-                    "Upgrade streamnb."
-                )
+            require_known_format(version, FORMAT_VERSION, str(self.path))
             if not self.wait(self._enter_wal_mode, 10):
                 raise UnavailableError(f"{self.path}: database is locked")
             self._connection.executescript(f"PRAGMA synchronous = FULL; {schema}")

@@ -11,11 +11,11 @@ from redis.exceptions import NoScriptError, ResponseError
 
 from ...config.redis import RedisConfig
 from ...errors import ConfigError
-from ..protocol import LOG_BYTES, META, Cells, Change, Conflict, Entry, FullError, by_table, sequence
+from ..protocol import LOG_BYTES, META, Change, Conflict, FullError, LogEntry, TableValues, by_table, sequence
 from .client import RedisClient
 from .options import SHORTEST_TIMEOUT_S
 
-_Step = tuple[str, str, Sequence[bytes | str | int]]
+_Operation = tuple[str, str, Sequence[bytes | str | int]]
 # Even, and well within what Lua can unpack.
 _ARGUMENTS_PER_STEP = 2000
 
@@ -97,14 +97,14 @@ class RedisStore:
     def get(self, table: str, keys: Sequence[str]) -> list[bytes | None]:
         return self._client.call(lambda redis: list(redis.hmget(self._prefix + table, keys))) if keys else []
 
-    def entries(self, log: str, after: int, count: int, wait_s: float = 0) -> list[Entry]:
+    def entries(self, log: str, after: int, count: int, wait_s: float = 0) -> list[LogEntry]:
         wait_ms = round(1000 * min(wait_s, SHORTEST_TIMEOUT_S / 2)) or None
         reply = self._client.call(
             lambda redis: redis.xread({self._prefix + log: f"{after}-1"}, 2 * count, wait_ms)
         )
         halves = pairwise(fields for _, fields in (reply[0][1] if reply else ()))
         return [
-            Entry(link[b"position"].decode(), link[b"previous"].decode(), body[b"payload"])
+            LogEntry(link[b"position"].decode(), link[b"previous"].decode(), body[b"payload"])
             for link, body in halves
             if b"position" in link and b"payload" in body
         ]
@@ -114,7 +114,7 @@ class RedisStore:
         # Lua does not roll back, so a command that the user's ACL denies must be found before the first write.
         needed = [(table, _COMMANDS[operation]) for operation, table, _ in writes]
         needed += [(META, "HGET"), (META, "HSET")] if change.append else []
-        permits: list[_Step] = [
+        permits: list[_Operation] = [
             ("permitted", table, (name, _ARITY.get(name, 3))) for table, name in dict.fromkeys(needed)
         ]
         steps = _checks(change) + permits + writes
@@ -139,10 +139,10 @@ class RedisStore:
         self._client.close()
 
 
-def _cell_steps(cells: Cells, with_value: str, without: str) -> list[_Step]:
-    """One step takes many cells of a table, since a batch of late labels has thousands."""
-    steps: list[_Step] = []
-    for table, values in by_table(cells).items():
+def _value_steps(given: TableValues, with_value: str, without: str) -> list[_Operation]:
+    """One step takes many keys of a table, since a batch of late labels has thousands."""
+    steps: list[_Operation] = []
+    for table, values in by_table(given).items():
         pairs = [item for key, value in values.items() if value is not None for item in (key, value)]
         for operation, own in (with_value, pairs), (without, [key for key in values if values[key] is None]):
             firsts = range(0, len(own), _ARGUMENTS_PER_STEP)
@@ -150,8 +150,8 @@ def _cell_steps(cells: Cells, with_value: str, without: str) -> list[_Step]:
     return steps
 
 
-def _checks(change: Change) -> list[_Step]:
-    steps = _cell_steps(change.expect, "equal", "absent")
+def _checks(change: Change) -> list[_Operation]:
+    steps = _value_steps(change.expect, "equal", "absent")
     if change.expect_entry:
         log, position = change.expect_entry
         steps.append(("holds", log, (f"{sequence(position)}-0", position)))
@@ -160,9 +160,9 @@ def _checks(change: Change) -> list[_Step]:
     return steps
 
 
-def _writes(change: Change) -> list[_Step]:
-    steps: list[_Step] = [("drop", table, ()) for table in change.drop]
-    steps += _cell_steps(change.put, "put", "delete")
+def _writes(change: Change) -> list[_Operation]:
+    steps: list[_Operation] = [("drop", table, ()) for table in change.drop]
+    steps += _value_steps(change.put, "put", "delete")
     steps += [("trim", log, [f"{last + 1}-0"]) for log, last in change.trim.items()]
     log, payload = change.append or ("", b"")
     if len(payload) != change.freed_bytes:
