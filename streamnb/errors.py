@@ -4,6 +4,11 @@
 class StreamnbError(Exception):
     """Stop, and show the message as one line. Exit status 1."""
 
+    def __init__(self, problem: object = "", *, remedy: str = "") -> None:
+        """The message ends with `remedy`, so whoever shows it knows to add no advice of its own."""
+        super().__init__(f"{str(problem).rstrip('.')}. {remedy}" if remedy else problem)
+        self.remedy = remedy
+
 
 class ConfigError(StreamnbError, ValueError):
     """The call or the configuration is wrong. Exit status 2."""
@@ -29,7 +34,11 @@ class UnavailableError(StreamnbError):
 
 
 class DeniedError(StreamnbError):
-    """A server refused the credentials or the operation. The message names the address and the cause."""
+    """A server refused an operation. The message names the address and the cause."""
+
+
+class LoginError(DeniedError):
+    """The credentials or a certificate were refused, so every other request would be too."""
 
 
 class GapError(StreamnbError):

@@ -1,7 +1,6 @@
 """How every broker groups its work: pieces of a send, runs for each partition and merged commits."""
 
 import random
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import length_hint
@@ -9,7 +8,8 @@ from operator import length_hint
 import numpy as np
 from numpy.typing import NDArray
 
-from .protocol import Headers, Noted
+from .protocol import Headers, NotedOffsets
+from .timer import Timer
 
 MAX_MESSAGE_BYTES = 8 << 20
 MAX_BATCH_BYTES = 16 << 20
@@ -26,7 +26,7 @@ def lengths(column: Sequence[bytes | None]) -> NDArray[np.int64]:
 
 
 @dataclass(frozen=True)
-class Outgoing:
+class MessageColumns:
     """Messages to send, by column. A column that holds nothing is None."""
 
     values: Sequence[bytes | None]
@@ -39,7 +39,7 @@ class Outgoing:
         values: Sequence[bytes | None],
         keys: Sequence[bytes | None] | None,
         headers: Sequence[Headers | None] | None,
-    ) -> "Outgoing":
+    ) -> "MessageColumns":
         if any(column is not None and len(column) != len(values) for column in (keys, headers)):
             raise ValueError("keys and headers must be as long as values")
         return cls(
@@ -56,14 +56,14 @@ class Outgoing:
             sizes += [sum(len(k) + length_hint(v) for k, v in h) if h else 0 for h in self.headers]
         return sizes
 
-    def take(self, indices: Indices) -> "Outgoing":
+    def take(self, indices: Indices) -> "MessageColumns":
         """The messages at some ascending indices, at least one."""
         values, keys, headers = self.values, self.keys, self.headers
         if indices[-1] - indices[0] + 1 == len(indices):
             run = slice(indices[0], indices[-1] + 1)
-            return Outgoing(values[run], keys and keys[run], headers and headers[run])
+            return MessageColumns(values[run], keys and keys[run], headers and headers[run])
         picks = indices.tolist()
-        return Outgoing(
+        return MessageColumns(
             [values[i] for i in picks],
             keys and [keys[i] for i in picks],
             headers and [headers[i] for i in picks],
@@ -81,26 +81,26 @@ def pieces(indices: Indices, sizes: NDArray[np.int64], budget_bytes: int) -> Ite
         start = stop
 
 
-class Commits:
+class CommitBuffer:
     """Merges commits that come close together: a busy worker makes hundreds of small batches a second."""
 
-    def __init__(self, write: Callable[[Noted], None]) -> None:
+    def __init__(self, write: Callable[[NotedOffsets], None]) -> None:
         self._write = write
-        self._waiting: Noted = {}
-        self._due_at = 0.0
+        self._waiting: NotedOffsets = {}
+        self._timer = Timer(_COMMIT_EVERY_S)
 
     def add(self, next_offsets: Mapping[int, int], notes: Mapping[int, str], assigned: Sequence[int]) -> None:
         self._waiting |= {p: (int(next_offsets[p]), notes.get(p, "")) for p in assigned if p in next_offsets}
         self.flush_if_due()
 
     def flush_if_due(self) -> None:
-        if time.monotonic() >= self._due_at:
+        if self._timer.due():
             self.flush()
 
     def flush(self) -> None:
         if self._waiting:
             commits, self._waiting = self._waiting, {}
-            self._due_at = time.monotonic() + _COMMIT_EVERY_S
+            self._timer.restart()
             self._write(commits)
 
 

@@ -1,4 +1,4 @@
-"""Offsets held against those of a topic: whether they have reached its end, and which it no longer has."""
+"""Comparing offsets with a topic's: whether they have reached its end, and which it no longer has."""
 
 from .protocol import Offsets, Topic
 

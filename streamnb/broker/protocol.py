@@ -17,7 +17,7 @@ from ..errors import GapError, UnavailableError
 Headers = Sequence[tuple[str, bytes | None]]
 Offsets = dict[int, int]
 """Partition to the next offset to read."""
-Noted = dict[int, tuple[int, str]]
+NotedOffsets = dict[int, tuple[int, str]]
 """Partition to a committed offset and the note that goes with it."""
 Resource = Literal["topic", "group"]
 
@@ -73,7 +73,7 @@ class Batch(Protocol):
     def next_offsets(self) -> Offsets:
         """The position in every assigned partition after this batch, which may be empty.
 
-        It passes transaction markers, aborted messages and compacted gaps, and never an undelivered message.
+        It moves past transaction markers, aborted messages and compacted gaps, but no undelivered message.
         It is empty from the start of a rebalance until the `seek` that follows Reassigned.
         """
 

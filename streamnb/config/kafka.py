@@ -1,17 +1,15 @@
 """The `[kafka]` table."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 from msgspec.structs import force_setattr
 
-from ..errors import ConfigError
 from .section import Secret, Section, seconds
 
-# Native properties that streamnb sets itself, in both drivers' spellings, under the reason to refuse them.
+# Native properties that streamnb sets itself, in both drivers' spellings, keyed by why a user may not.
 _RESERVED = {
     "streamnb decides where reading resumes": (
         "enable.auto.commit auto.commit.enable enable.auto.offset.store auto.offset.reset "
@@ -54,7 +52,7 @@ class KafkaConfig(Section, frozen=True):
     password: Secret | None = None
     password_file: str | None = None
     properties: dict[str, Any] = msgspec.field(default_factory=dict)
-    """Once built: dotted name to Secret, since any of them may hold a credential."""
+    """The driver's own settings, by dotted name. Each becomes a Secret, since any may hold a credential."""
 
     def __post_init__(self) -> None:
         seconds(self.session_timeout)
@@ -93,16 +91,6 @@ class KafkaConfig(Section, frozen=True):
         if self.username is not None:
             return "SASL_SSL" if tls else "SASL_PLAINTEXT"
         return "SSL" if tls else "PLAINTEXT"
-
-    def read_password(self) -> Secret | None:
-        """`password`, which the environment sets, or else the contents of `password_file`."""
-        if self.password is not None or self.password_file is None:
-            return self.password
-        try:
-            return Secret(Path(self.password_file).read_text("utf-8-sig").rstrip("\r\n"))
-        except (OSError, UnicodeError) as error:
-            cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
-            raise ConfigError(f"kafka.password_file: cannot read {self.password_file}: {cause}") from None
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Secret]]:

@@ -1,10 +1,8 @@
 """The `[messages]` table: how to read messages that are neither msgpack nor JSON."""
 
 import re
-from pathlib import Path
 from urllib.parse import urlsplit
 
-from ..errors import ConfigError
 from .section import Secret, Section, suggest
 
 PLAIN_HEADER = ("__streamnb.plain", b"1")
@@ -34,8 +32,6 @@ class MessagesConfig(Section, frozen=True):
                 raise ValueError(f'decoder is "{name}", but must look like "module:function"')
         if self.registry and not all(map(_is_web_address, self.registry.reveal().split(","))):
             raise ValueError("registry must look like https://host:8081")
-        if self.password and self.password_file:
-            raise ValueError("set password or password_file, not both")
         if bool(self.username) != bool(self.password or self.password_file):
             raise ValueError("username and password go together")
 
@@ -48,16 +44,6 @@ class MessagesConfig(Section, frozen=True):
         if isinstance(self.decoder, dict):
             return self.decoder.get("labeled" if labeled else "events")
         return self.decoder
-
-    def revealed_password(self) -> str:
-        if not self.password_file:
-            return self.password.reveal() if self.password else ""
-        try:
-            return Path(self.password_file).read_text("utf-8-sig").rstrip("\r\n")
-        except (OSError, UnicodeDecodeError) as error:
-            raise ConfigError(
-                f"messages.password_file {self.password_file} cannot be read: {error}"
-            ) from None
 
 
 def _is_web_address(url: str) -> bool:

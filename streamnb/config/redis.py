@@ -29,7 +29,7 @@ _OPTIONS = (
     "socket_connect_timeout ssl_ca_certs ssl_certfile ssl_keyfile ssl_password ssl_cert_reqs "
     "ssl_check_hostname"
 )
-# A URL is often shared with other programs. These would change the replies' shape or repeat writes.
+# A URL is often shared with other programs. Obeyed, these would change the replies' types or repeat writes.
 _IGNORED_OPTIONS = (
     "protocol decode_responses legacy_responses encoding encoding_errors retry_on_timeout retry_on_error "
     "health_check_interval max_connections timeout socket_keepalive"
@@ -89,7 +89,7 @@ def _options(query: str) -> dict[str, str]:
 
 
 class RedisConfig(Section, frozen=True):
-    """A key here beats the same setting in the URL, and a password beats its file."""
+    """A key here beats the same setting in the URL."""
 
     url: Secret | None = None
     username: str | None = None

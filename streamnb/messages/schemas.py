@@ -5,14 +5,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 
+from ..config.credentials import password
 from ..config.messages import MessagesConfig
-from ..errors import ConfigError, DeniedError, EventError, StreamnbError, UnavailableError
+from ..errors import ConfigError, EventError, LoginError, StreamnbError, UnavailableError
 from .other_formats import Read
 from .protobuf import ProtobufReader
 from .quoting import described
@@ -27,16 +28,23 @@ class _Client(SchemaRegistryClient):
     """Tells a registry's failures from a message's, also when a deserializer is the one who asks."""
 
     def __init__(self, config: MessagesConfig) -> None:
-        urls = config.registry.reveal() if config.registry else ""
-        self._address = f"the Schema Registry at {urlsplit(urls.split(',')[0]).netloc.rpartition('@')[2]}"
+        urls = [
+            urlsplit(url.strip()) for url in (config.registry.reveal() if config.registry else "").split(",")
+        ]
+        logins = [f"{unquote(url.username)}:{unquote(url.password or '')}" for url in urls if url.username]
+        if config.username:
+            logins.insert(0, f"{config.username}:{password(config, 'messages')}")
+        # The HTTP client logs every URL that it requests, so none may hold a password.
+        urls = [url._replace(netloc=url.netloc.rpartition("@")[2]) for url in urls]
+        self._address = f"the Schema Registry at {urls[0].netloc}"
         settings = {
-            "basic.auth.user.info": config.username and f"{config.username}:{config.revealed_password()}",
+            "basic.auth.user.info": logins and logins[0],
             "ssl.ca.location": config.ca_file,
             "ssl.certificate.location": config.cert_file,
             "ssl.key.location": config.key_file,
         }
         # The worker's loop does the waiting, since it has to keep its place in the group meanwhile.
-        fixed = {"url": urls, "timeout": 5, "max.retries": 0}
+        fixed = {"url": ",".join(url.geturl() for url in urls), "timeout": 5, "max.retries": 0}
         try:
             super().__init__(fixed | {key: value for key, value in settings.items() if value})
         except OSError as error:
@@ -61,8 +69,9 @@ class _Client(SchemaRegistryClient):
             if status == 404 and error.error_code in _NOT_FOUND:
                 raise EventError(f"is not in {self._address}") from None
             if status in (401, 403):
-                raise DeniedError(
-                    f"{self._address} refused access (HTTP {status}). Check messages.username and password."
+                raise LoginError(
+                    f"{self._address} refused access (HTTP {status})",
+                    remedy="Check messages.username and password.",
                 ) from None
             raise UnavailableError(f"{self._address} answered HTTP {status}") from None
         except Exception as error:

@@ -1,22 +1,23 @@
 """What `streamnb check` looks at. Nothing here writes to a server or makes a file."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from ..broker.embedded.database import FILE_NAME
 from ..broker.gaps import REMEDY, gaps
-from ..broker.protocol import Topic
-from ..errors import ConfigError, DeniedError, StreamnbError
+from ..broker.protocol import Resource, Topic
+from ..errors import ConfigError, DeniedError, LoginError, StreamnbError
 from ..journal.backend import Backend
 from ..journal.header import Header, needs_migration
 from ..journal.trainer_group import TrainerGroup
 from ..store.protocol import META
 from ..store.redis.store import RedisStore
 
-# Who does what to each topic. `send`, `replay` and `tail` need the opposite rights too.
+# The right that workers need on each topic. `send`, `replay` and `tail` need the opposite one too.
 _NEEDED = {"labeled": "READ", "events": "READ", "predictions": "WRITE", "dead_letters": "WRITE"}
 _NEARLY_FULL = 0.9
 
@@ -30,84 +31,63 @@ class Finding:
     """The fault is in streamnb's own settings."""
 
 
+_ok, _warning, _failure = (partial(Finding, level) for level in ("ok", "warning", "failure"))
+
+
 class Checks:
     def __init__(self, backend: Backend) -> None:
         self._backend, self._config = backend, backend.config
         self._header: Header | None = None
         self._store_was_read = False
         self._topics: dict[str, Topic] = {}
-        self._passed = False
-        """Whether the latest check ran to its end, so that those which build on it can run."""
 
     def run(self) -> Iterator[Finding]:
         model, redis = self._config.model, self._config.redis.url
-        yield Finding("ok", f'the configuration: model "{model.name}" reads {", ".join(model.fields)}')
+        yield _ok(f'the configuration: model "{model.name}" reads {", ".join(model.fields)}')
         file = Path(self._config.home) / FILE_NAME
         if self._backend.is_embedded:
             yield from _folder(file)
-        has_file = os.path.exists(file)
-        self._passed = has_file
+        has_store = has_file = os.path.exists(file)
         if redis:
-            yield from self._guarded(self._redis, "Check STREAMNB_REDIS, and that the server is up.")
-        if self._passed:
-            yield from self._guarded(self._model)
+            has_store = yield from _caught(self._redis(), "Check STREAMNB_REDIS, and that the server is up.")
+        if has_store:
+            yield from _caught(self._model())
         if has_file or not self._backend.is_embedded:
-            yield from self._guarded(self._broker, "Check STREAMNB_KAFKA, and that the broker is up.")
-
-    def _guarded(self, check: Callable[[], Iterator[Finding]], remedy: str = "") -> Iterator[Finding]:
-        self._passed = False
-        try:
-            yield from check()
-        except StreamnbError as error:
-            text = str(error).rstrip(".")
-            has_remedy = isinstance(error, ConfigError) or ". Check " in text
-            if isinstance(error, DeniedError):
-                remedy = "Grant this user the access."
-            yield Finding(
-                "failure", f"{text}. {'' if has_remedy else remedy}".strip(), isinstance(error, ConfigError)
-            )
-        else:
-            self._passed = True
+            yield from _caught(self._broker(), "Check STREAMNB_KAFKA, and that the broker is up.")
 
     def _redis(self) -> Iterator[Finding]:
         store = self._backend.journal.store
         assert isinstance(store, RedisStore)
         info, address = store.info(), store.address
-        yield Finding("ok", f"{address} answers")
+        yield _ok(f"{address} answers")
         try:
             store.verify()
         except ConfigError as error:
-            yield Finding("failure", str(error))
+            yield _failure(str(error))
         if denied := store.denied_commands():
             grants = " ".join(f"+{command.lower()}" for command in denied)
-            yield Finding(
-                "failure", f"{address} denies commands that workers need. Add {grants} to the user's ACL."
-            )
+            yield _failure(f"{address} denies commands that workers need. Add {grants} to the user's ACL.")
         if not info:
-            yield Finding(
-                "warning",
-                f"{address} will not tell its eviction and persistence. Add +info to the user's ACL.",
+            yield _warning(
+                f"{address} will not tell its eviction and persistence. Add +info to the user's ACL."
             )
             return
         if info.get("role") == "slave":
-            yield Finding("failure", f"{address} is a replica. Name the primary, or its sentinels.")
+            yield _failure(f"{address} is a replica. Name the primary, or its sentinels.")
         if not info.get("aof_enabled"):
-            yield Finding(
-                "warning",
+            yield _warning(
                 f"{address} is not persistent: a restart loses all since its last snapshot, to be learned again "
-                "from whatever Kafka still holds. Set appendonly yes.",
+                "from whatever Kafka still holds. Set appendonly yes."
             )
         limit, policy = info.get("maxmemory", 0), info.get("maxmemory_policy", "")
         if limit and policy.startswith("volatile"):
-            yield Finding(
-                "warning",
-                f"{address} may evict the merger's lease: maxmemory-policy is {policy}. Set it to noeviction.",
+            yield _warning(
+                f"{address} may evict the merger's lease: maxmemory-policy is {policy}. Set it to noeviction."
             )
         if limit and info["used_memory"] > _NEARLY_FULL * limit:
-            yield Finding(
-                "warning",
+            yield _warning(
                 f"{address} uses {info['used_memory'] / limit:.0%} of its maxmemory, "
-                "and learning pauses when it is full. Raise maxmemory.",
+                "and learning pauses when it is full. Raise maxmemory."
             )
 
     def _model(self) -> Iterator[Finding]:
@@ -121,54 +101,43 @@ class Checks:
             )
         if self._header:
             self._header.require_fold_settings(self._config.model.fold_settings())
-        yield Finding(
-            "ok", "the stored model counts as configured" if self._header else "no model is stored yet"
-        )
+        yield _ok("the stored model counts as configured" if self._header else "no model is stored yet")
 
     def _broker(self) -> Iterator[Finding]:
-        # A denial concerns one topic or group. Any other error would only come again for the next.
-        checks = [("topic", key, self._topic) for key in _NEEDED]
-        checks += [("group", key, self._group) for key in ("trainers", "scorers")]
-        for kind, key, check in checks:
+        checks = [("topic", right, self._topic(key)) for key, right in _NEEDED.items()]
+        checks += [("group", "READ", self._group(key)) for key in ("trainers", "scorers")]
+        for kind, right, findings in checks:
             try:
-                yield from check(key)
+                yield from findings
+            except LoginError:
+                raise
             except DeniedError as error:
-                if ". Check " in str(error):
-                    raise
-                right = _NEEDED.get(key, "READ")
-                yield Finding("failure", f"{error} Grant {right} on it, or name another in [{kind}s].")
+                # This concerns one topic or group. Any other error would only come again for the next.
+                yield _failure(f"{error} Grant {right} on it, or name another in [{kind}s].")
 
     def _topic(self, key: str) -> Iterator[Finding]:
-        broker, name, embedded = (
-            self._backend.broker,
-            getattr(self._config.topics, key),
-            self._backend.is_embedded,
-        )
-        if not (topic := broker.topic(name)):
+        name, embedded = getattr(self._config.topics, key), self._backend.is_embedded
+        if not (topic := self._backend.broker.topic(name)):
             if key == "labeled" and self._header and self._header.topic:
-                yield Finding(
-                    "failure", f"topic {name} is missing, though the model has learned from one. {REMEDY}"
-                )
+                yield _failure(f"topic {name} is missing, though the model has learned from one. {REMEDY}")
             elif embedded:
-                yield Finding("ok", f"topic {name} will be made when it is needed")
+                yield _ok(f"topic {name} will be made when it is needed")
             elif self._config.kafka.create_topics:
-                yield Finding(
-                    "warning",
-                    f"topic {name} is missing. Create it, or a worker will try to, with the broker's defaults.",
+                yield _warning(
+                    f"topic {name} is missing. Create it, or a worker will try to, with the broker's defaults."
                 )
             else:
-                yield Finding("failure", f"topic {name} is missing. Create it, or name another in [topics].")
+                yield _failure(f"topic {name} is missing. Create it, or name another in [topics].")
             return
         self._topics[key] = topic
         found = [*self._rights("topic", name, _NEEDED[key])]
         if topic.replication == 1 and not embedded:
             found.append(
-                Finding(
-                    "warning",
-                    f"topic {name} has replication factor 1, so one disk can lose it. Use 3 in production.",
+                _warning(
+                    f"topic {name} has replication factor 1, so one disk can lose it. Use 3 in production."
                 )
             )
-        yield from found or [Finding("ok", f"topic {name} has {len(topic.end_offsets)} partitions")]
+        yield from found or [_ok(f"topic {name} has {len(topic.end_offsets)} partitions")]
 
     def _group(self, key: str) -> Iterator[Finding]:
         read = "labeled" if key == "trainers" else "events"
@@ -181,15 +150,14 @@ class Checks:
             offsets = self._resumed_from()
             if self._header and self._header.topic not in (None, f"{name}/{topic.id}"):
                 found.append(
-                    Finding(
-                        "failure",
+                    _failure(
                         f"{name} is not the topic that the model has learned from, which was deleted or has "
-                        f"another name, so its last messages may be missing. {REMEDY}",
+                        f"another name, so its last messages may be missing. {REMEDY}"
                     )
                 )
                 offsets = {}
-        found += [Finding("failure", f"{gap}. {REMEDY}") for gap in gaps(name, topic, offsets).values()]
-        yield from found or [Finding("ok", f"group {group} can go on in {name}")]
+        found += [_failure(f"{gap}. {REMEDY}") for gap in gaps(name, topic, offsets).values()]
+        yield from found or [_ok(f"group {group} can go on in {name}")]
 
     def _resumed_from(self) -> dict[int, int]:
         """Where trainers would go on: the stored offsets or, for a lost store, where the group began."""
@@ -198,19 +166,32 @@ class Checks:
             return self._header.offsets
         return origins if self._store_was_read else {}
 
-    def _rights(self, kind: Literal["topic", "group"], name: str, needed: str) -> Iterator[Finding]:
+    def _rights(self, kind: Resource, name: str, needed: str) -> Iterator[Finding]:
         rights = self._backend.broker.rights(kind, name)
         if rights is not None and not rights & {needed, "ALL"}:
-            yield Finding(
-                "failure", f"this user may not {needed.lower()} {kind} {name}. Grant {needed} on it."
-            )
+            yield _failure(f"this user may not {needed.lower()} {kind} {name}. Grant {needed} on it.")
+
+
+def _caught(findings: Iterator[Finding], remedy: str = "") -> Generator[Finding, None, bool]:
+    """The findings, and a failure for an error that cuts them short. Returns whether they ran to their end."""
+    try:
+        yield from findings
+    except StreamnbError as error:
+        misconfigured = isinstance(error, ConfigError)
+        if error.remedy or misconfigured:
+            remedy = ""
+        elif isinstance(error, DeniedError):
+            remedy = "Grant this user the access."
+        yield _failure(f"{str(error).rstrip('.')}. {remedy}".strip(), misconfigured)
+        return False
+    return True
 
 
 def _folder(file: Path) -> Iterator[Finding]:
     nearest = next(path for path in [file, *file.absolute().parents] if os.path.exists(path))
     if nearest != file and not nearest.is_dir():
-        yield Finding("failure", f"{nearest} is not a folder. Set STREAMNB_HOME to one.")
+        yield _failure(f"{nearest} is not a folder. Set STREAMNB_HOME to one.")
     elif not os.access(nearest, os.W_OK):
-        yield Finding("failure", f"{nearest} is not writable. Change its permissions, or STREAMNB_HOME.")
+        yield _failure(f"{nearest} is not writable. Change its permissions, or STREAMNB_HOME.")
     else:
-        yield Finding("ok", f"the embedded file {file} {'is there' if nearest == file else 'can be made'}")
+        yield _ok(f"the embedded file {file} {'is there' if nearest == file else 'can be made'}")

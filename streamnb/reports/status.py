@@ -10,7 +10,7 @@ from ..journal.backend import Backend
 from ..journal.commits import QUALITY, Journal
 from ..journal.header import Header
 from ..store.protocol import sequence
-from .roster import live_workers
+from .heartbeats import live_workers
 
 
 def messages_past(backend: Backend, topic_name: str, next_offsets: Offsets) -> int:

@@ -9,7 +9,7 @@ from kafka.admin import ACL, ACLOperation, ACLPermissionType, KafkaAdminClient, 
 from streamnb.broker import open_broker
 from streamnb.config.kafka import KafkaConfig
 from streamnb.config.section import Secret
-from streamnb.errors import ConfigError, DeniedError, UnavailableError
+from streamnb.errors import ConfigError, DeniedError, LoginError, UnavailableError
 from tests.servers.certificates import make_certificates
 from tests.servers.process import HOST, free_port
 from tests.waiting import wait_for
@@ -33,7 +33,7 @@ def log_in(secure_kafka, driver, tmp_path, closing, caplog, capfd):
     yield connect
     records = [record for record in caplog.get_records("call") if record.name.startswith("streamnb")]
     assert not [record for record in records if record.levelno > logging.DEBUG]
-    assert not [record for record in records if secure_kafka.password in record.getMessage()]
+    assert not [one for one in caplog.get_records("call") if secure_kafka.password in one.getMessage()]
     assert capfd.readouterr().err == ""
 
 
@@ -73,6 +73,16 @@ def test_a_wrong_password_is_named_and_not_shown(log_in, secure_kafka, name, sas
         log_in("SASL_SSL", sasl=sasl, password=Secret(f"{secure_kafka.password}!")).topic(name)
     assert secure_kafka.password not in str(denial.value)
     assert "\n" not in str(denial.value)
+
+
+def test_the_programs_own_kafka_logging_is_neither_changed_nor_needed(log_in, secure_kafka, name, caplog):
+    assert log_in("SASL_SSL").topic(name) is None
+    KafkaAdminClient(bootstrap_servers=secure_kafka.servers, client_id="the-program").close()
+    requests = [one.getMessage() for one in caplog.records if one.name == "kafka.protocol.parser"]
+    assert any("the-program" in request for request in requests)
+    caplog.set_level(logging.CRITICAL, "kafka")
+    with pytest.raises(LoginError, match="password"):
+        log_in("SASL_SSL", password=Secret("wrong")).topic(name)
 
 
 def test_an_untrusted_server_is_refused(log_in, tmp_path, name):

@@ -200,7 +200,8 @@ def test_a_trainer_waits_for_the_registry_and_loses_nothing(embedded, registry):
     assert not embedded.messages("dead_letters")
 
 
-def test_credentials_are_sent_and_never_shown(registry, tmp_path):
+def test_credentials_are_sent_and_never_shown(registry, tmp_path, caplog):
+    caplog.set_level("DEBUG")
     values = avro(registry, TEXT, {"label": "a", "text": "b"})
     registry.credentials = "ann:pass:word"
     (tmp_path / "password").write_text("pass:word\r\n")
@@ -214,6 +215,7 @@ def test_credentials_are_sent_and_never_shown(registry, tmp_path):
     with pytest.raises(DeniedError) as denial:
         decode(values, registry=registry.url.replace("//", "//ann:wrong@"))
     assert "wrong" not in str(denial.value)
+    assert "pass:word" not in caplog.text.replace("%3A", ":")
 
 
 def test_only_the_refused_event_of_an_avro_list_is_dead_lettered(embedded, registry):

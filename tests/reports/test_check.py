@@ -104,5 +104,7 @@ def test_denied_topics_and_groups(secure_kafka, redis_url, tmp_path, name, drive
         assert re.search(f"{name}.events.*Grant READ", events)
         assert re.search(f"{name}.dead-letters.*Grant WRITE", dead_letters)
         assert re.search(f"group {name}.trainers.*Grant READ", group)
+        deployment.configure(groups={"trainers": "a. Check b"})
+        assert re.search(r"group a\. Check b.*Grant READ", findings(deployment))
         deployment.configure(kafka={"password": "wrong"})
         assert re.fullmatch(".*Check kafka.username, password and sasl.", findings(deployment))

@@ -17,7 +17,7 @@ import redis
 
 from streamnb.late_labels import join
 from streamnb.messages.refusals import METRIC_REASONS
-from streamnb.reports import roster
+from streamnb.reports import heartbeats
 from tests.deployment import WORDS, Deployment
 from tests.servers import RedisServer
 from tests.waiting import wait_for
@@ -167,7 +167,7 @@ def test_a_port_that_is_set_and_taken_is_named(embedded):
 
 
 def beat(worker_id, age_s):
-    return roster.Heartbeat(
+    return heartbeats.Heartbeat(
         worker_id, "trainer", "h", 1, "0", "active", 0, 0, 0, 0.0, 0.0, time.time() - age_s
     )
 
@@ -176,16 +176,16 @@ def beat(worker_id, age_s):
 def test_heartbeats_leave_an_empty_store_empty_and_sweep_the_dead(request, where):
     here = request.getfixturevalue(where)
     store = here.backend.journal.store
-    roster.sign_in(store, beat("early", 0), sweep=True)
-    roster.sign_out(store, "early")
-    roster.sign_in(store, beat("early", 0), sweep=True)
-    assert not store.table(roster.WORKERS) and not here.backend.journal.header()
+    heartbeats.sign_in(store, beat("early", 0), sweep=True)
+    heartbeats.sign_out(store, "early")
+    heartbeats.sign_in(store, beat("early", 0), sweep=True)
+    assert not store.table(heartbeats.WORKERS) and not here.backend.journal.header()
 
     here.backend.journal.open(here.config.model.fold_settings())
     for worker_id, age_s in {"dead": 600, "silent": 15, "alive": 0}.items():
-        roster.sign_in(store, beat(worker_id, age_s), sweep=worker_id == "alive")
-    assert store.table(roster.WORKERS).keys() == {"silent", "alive"}
-    assert [one.id for one in roster.live_workers(store)] == ["alive"]
+        heartbeats.sign_in(store, beat(worker_id, age_s), sweep=worker_id == "alive")
+    assert store.table(heartbeats.WORKERS).keys() == {"silent", "alive"}
+    assert [one.id for one in heartbeats.live_workers(store)] == ["alive"]
 
 
 def test_workers_take_their_own_ports_and_are_listed_until_they_leave(embedded):

@@ -101,7 +101,7 @@ def _settled(backend: "Backend") -> "Header":
 def _drop_unused_fields(backend: "Backend") -> None:
     """A `learn` that failed before its first row, as one before `init` does, must not bind the next one."""
     from streamnb.journal import rollback
-    from streamnb.reports.roster import live_workers
+    from streamnb.reports.heartbeats import live_workers
 
     config, journal = backend.config, backend.journal
     header = journal.header()

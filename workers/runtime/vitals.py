@@ -22,7 +22,7 @@ from streamnb.errors import StreamnbError
 from streamnb.journal.backend import Backend
 from streamnb.messages.decoded import PlacedRefusal
 from streamnb.messages.refusals import METRIC_REASONS
-from streamnb.reports import roster
+from streamnb.reports import heartbeats
 from streamnb.reports.predictions import Prediction
 
 from . import metrics
@@ -90,7 +90,7 @@ class Vitals:
         self._version, self._active = version, active
 
     @property
-    def state(self) -> roster.State:
+    def state(self) -> heartbeats.State:
         if time.monotonic() - self._beat_s > self._stuck_after_s:
             return "stuck"
         if not self._ready:
@@ -143,11 +143,11 @@ class Vitals:
         if self.role != "trainer":
             yield metrics.HELD_VERSION, (), self._version
 
-    def _heartbeats(self) -> Iterator[roster.Heartbeat]:
+    def _heartbeats(self) -> Iterator[heartbeats.Heartbeat]:
         from importlib.metadata import version
 
         identity = secrets.token_hex(6), self.role, socket.gethostname(), os.getpid(), version("streamnb")
-        started_s, done_before, before_s = time.time(), 0, time.monotonic() - roster.PERIOD_S
+        started_s, done_before, before_s = time.time(), 0, time.monotonic() - heartbeats.PERIOD_S
         while True:
             with self._lock:
                 refused = self._events["refused"]
@@ -155,22 +155,22 @@ class Vitals:
             now_s = time.monotonic()
             per_s = round((done - done_before) / (now_s - before_s), 1)
             done_before, before_s = done, now_s
-            yield roster.Heartbeat(
+            yield heartbeats.Heartbeat(
                 *identity, self.state, self._version, done, refused, per_s, started_s, time.time()
             )
 
     def _keep_signing_in(self) -> None:
         # A run that is over in a moment is not worth a connection.
-        if self._closed.wait(roster.PERIOD_S / 4):
+        if self._closed.wait(heartbeats.PERIOD_S / 4):
             return
         # With a connection of its own, a heartbeat that waits for the store holds up nothing else.
         with Backend(self._config) as backend:
             for number, beat in zip(count(), self._heartbeats()):
                 try:
-                    roster.sign_in(backend.journal.store, beat, sweep=number % _BEATS_PER_SWEEP == 0)
+                    heartbeats.sign_in(backend.journal.store, beat, sweep=number % _BEATS_PER_SWEEP == 0)
                 except StreamnbError as error:
                     log.debug("no heartbeat: %s", error)
-                if self._closed.wait(roster.PERIOD_S):
+                if self._closed.wait(heartbeats.PERIOD_S):
                     break
             with suppress(StreamnbError):
-                roster.sign_out(backend.journal.store, beat.id)
+                heartbeats.sign_out(backend.journal.store, beat.id)

@@ -15,11 +15,11 @@ from streamnb.journal.backend import Backend
 from streamnb.reports.status import status
 
 from ..runtime.probes import Probes
+from .dashboard import Dashboard
 from .exchange import JSON, SAFETY_HEADERS, Problem, read_body, respond
 from .guard import Guard
 from .learning import Learning
 from .openapi import description
-from .overview import Overview
 from .predicting import Predicting
 
 _STATIC = Path(__file__).parent / "static"
@@ -29,7 +29,7 @@ def _json(value: object) -> Response:
     return Response(msgspec.json.encode(value), media_type=JSON.decode())
 
 
-def pages(backend: Backend, overview: Overview, probes: Probes) -> FastAPI:
+def pages(backend: Backend, dashboard: Dashboard, probes: Probes) -> FastAPI:
     """All that is only read. A route that is not `async` runs in a thread, and may wait for a server."""
     # FastAPI's own documentation pages load scripts from another host.
     api = FastAPI(openapi_url=None, redirect_slashes=False)
@@ -43,7 +43,7 @@ def pages(backend: Backend, overview: Overview, probes: Probes) -> FastAPI:
         return probe(request)
 
     async def pulse() -> Response:
-        return _json(overview.pulse())
+        return _json(dashboard.pulse())
 
     async def failed(request: Request, error: Exception) -> Response:
         problem = _problem(error)
@@ -57,8 +57,8 @@ def pages(backend: Backend, overview: Overview, probes: Probes) -> FastAPI:
         "/healthz": probe_at_once,
         "/readyz": probe_at_once,
         "/dashboard/pulse": pulse,
-        "/dashboard/classes": lambda: _json(overview.classes()),
-        "/dashboard/dead-letters": lambda: _json(overview.dead_letters()),
+        "/dashboard/classes": lambda: _json(dashboard.classes()),
+        "/dashboard/dead-letters": lambda: _json(dashboard.dead_letters()),
     }
     for path, route in routes.items():
         api.add_api_route(path, route, methods=["GET", "HEAD"], response_model=None)

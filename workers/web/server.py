@@ -22,9 +22,9 @@ from ..scorer.worker import Scorer
 from ..trainer.worker import Trainer
 from .app import App, pages
 from .connection import Connection
+from .dashboard import Dashboard
 from .guard import Guard
 from .learning import Learning
-from .overview import Overview
 from .predicting import Predicting
 
 UVICORN_SETTINGS: dict[str, Any] = {
@@ -63,12 +63,12 @@ def serve(backend: Backend, stop: threading.Event, announce: Callable[[str], Non
         workers = stack.enter_context(LocalWorkers(config, kinds, probes, {Trainer: _TRAINER_PACE_S}))
         predicting = stack.enter_context(closing(Predicting(backend, replica, vitals)))
         learning = stack.enter_context(closing(Learning(backend, replica)))
-        overview = stack.enter_context(closing(Overview(backend, replica)))
+        dashboard = stack.enter_context(closing(Dashboard(backend, replica)))
         app = App(
             guard,
             predicting,
             learning,
-            pages(backend, overview, probes),
+            pages(backend, dashboard, probes),
             config.limits.message_bytes,
         )
         server = _Server(uvicorn.Config(app, **UVICORN_SETTINGS))

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from ...config.kafka import KafkaConfig
-from ..batching import MAX_MESSAGE_BYTES, Indices, Outgoing, Rotation, pieces
+from ..batching import MAX_MESSAGE_BYTES, Indices, MessageColumns, Rotation, pieces
 from ..protocol import Consumer, Headers, MissingTopicError, Offsets, Producer, Resource, Topic
 from .consumer import EmbeddedConsumer, end_offsets
 from .database import Database
@@ -42,10 +42,7 @@ class EmbeddedBroker:
     def __init__(self, config: KafkaConfig, home: Path) -> None:
         self._config = config
         self._database = Database(home, _SCHEMA)
-
-    @property
-    def address(self) -> str:
-        return f"the embedded log in {self._database.path}"
+        self.address = f"the embedded log in {self._database.path}"
 
     def create_topic(self, name: str) -> None:
         with self._database.transaction(write=True) as sql:
@@ -107,7 +104,7 @@ class EmbeddedProducer:
     ) -> list[int]:
         if not values:
             return []
-        messages = Outgoing.of(values, keys, headers)
+        messages = MessageColumns.of(values, keys, headers)
         sizes = messages.sizes()
         fitting = np.flatnonzero(sizes <= MAX_MESSAGE_BYTES)
         with self._database.transaction() as sql:
@@ -126,7 +123,7 @@ class EmbeddedProducer:
         return np.flatnonzero(sizes > MAX_MESSAGE_BYTES).tolist()
 
     def _shares(
-        self, topic: str, messages: Outgoing, indices: Indices, partitions: int
+        self, topic: str, messages: MessageColumns, indices: Indices, partitions: int
     ) -> list[tuple[int, Indices]]:
         shares = []
         if messages.keys:
@@ -151,7 +148,7 @@ def _key_partitions(keys: Sequence[bytes | None], partitions: int) -> Iterator[i
     return map(known.__getitem__, keys)
 
 
-def _append(sql: sqlite3.Connection, topic: str, partition: int, run: Outgoing) -> None:
+def _append(sql: sqlite3.Connection, topic: str, partition: int, run: MessageColumns) -> None:
     place = (topic, partition)
     where = "WHERE topic = ? AND partition = ?"
     sql.execute(

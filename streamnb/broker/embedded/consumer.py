@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -38,45 +39,42 @@ def _unpack(decoder: Decoder[T], packed: bytes) -> T:
 
 
 @dataclass(frozen=True)
-class _Run:
+class _RowPart:
     """The part of one stored row that a batch delivers."""
 
     partition: int
     offset: int
-    part: slice
+    span: slice
     timestamp_ms: int
     packed_keys: bytes | None
     packed_headers: bytes | None
 
     def __len__(self) -> int:
-        return int(self.part.stop - self.part.start)
+        return int(self.span.stop - self.span.start)
 
     def column(self, decoder: Decoder[list[Any]], packed: bytes | None) -> list[Any]:
-        return _unpack(decoder, packed)[self.part] if packed else [None] * len(self)
+        return _unpack(decoder, packed)[self.span] if packed else [None] * len(self)
 
 
 @dataclass
 class EmbeddedBatch:
     values: list[bytes | None]
     next_offsets: Offsets
-    runs: list[_Run]
+    parts: list[_RowPart]
 
     def partitions(self) -> NDArray[np.int64]:
-        return self._repeat([run.partition for run in self.runs])
+        return self._repeat([part.partition for part in self.parts])
 
     def offsets(self) -> NDArray[np.int64]:
-        starts = np.cumsum([0, *map(len, self.runs)]).tolist()
-        shifts = [run.offset - start for run, start in zip(self.runs, starts, strict=False)]
+        starts = np.cumsum([0, *map(len, self.parts)]).tolist()
+        shifts = [part.offset - start for part, start in zip(self.parts, starts, strict=False)]
         return self._repeat(shifts) + np.arange(len(self.values))
 
     def timestamps_ms(self) -> NDArray[np.int64]:
-        return self._repeat([run.timestamp_ms for run in self.runs])
+        return self._repeat([part.timestamp_ms for part in self.parts])
 
     def keys(self) -> list[bytes | None]:
-        keys: list[bytes | None] = []
-        for run in self.runs:
-            keys += run.column(_BYTES, run.packed_keys)
-        return keys
+        return list(chain(*(part.column(_BYTES, part.packed_keys) for part in self.parts)))
 
     def headers(self) -> list[Headers | None]:
         return self._headers
@@ -87,17 +85,14 @@ class EmbeddedBatch:
 
     @cached_property
     def _headers(self) -> list[Headers | None]:
-        headers: list[Headers | None] = []
-        for run in self.runs:
-            headers += run.column(_HEADERS, run.packed_headers)
-        return headers
+        return list(chain(*(part.column(_HEADERS, part.packed_headers) for part in self.parts)))
 
     @cached_property
     def _columns(self) -> tuple[Any, ...]:
         return self.partitions(), self.offsets(), self.timestamps_ms(), self.keys(), self.headers()
 
     def _repeat(self, per_run: list[int]) -> NDArray[np.int64]:
-        return np.repeat(np.array(per_run, np.int64), np.fromiter(map(len, self.runs), np.int64))
+        return np.repeat(np.array(per_run, np.int64), np.fromiter(map(len, self.parts), np.int64))
 
 
 class EmbeddedConsumer:
@@ -176,10 +171,10 @@ class EmbeddedConsumer:
                         values = _unpack(_BYTES, packed)
                         offset = batch.next_offsets[partition]
                         start = len(values) - (next_offset - offset)
-                        part = slice(start, min(len(values), start + room))
-                        batch.runs.append(_Run(partition, offset, part, timestamp_ms, keys, headers))
-                        batch.values += values[part]
-                        batch.next_offsets[partition] += len(batch.runs[-1])
+                        span = slice(start, min(len(values), start + room))
+                        batch.parts.append(_RowPart(partition, offset, span, timestamp_ms, keys, headers))
+                        batch.values += values[span]
+                        batch.next_offsets[partition] += len(batch.parts[-1])
 
     def seek(self, next_offsets: Mapping[int, int]) -> None:
         self._positions = {partition: int(next_offsets[partition]) for partition in self._assigned}

@@ -8,12 +8,12 @@ import uuid
 from contextlib import suppress
 
 from ...errors import UnavailableError
-from ..batching import Commits
-from ..protocol import Noted
+from ..batching import CommitBuffer
+from ..protocol import NotedOffsets
 from .database import Database
 
 _LONGEST_BATCH_S = 300
-"""A member that has not polled for this long is stuck, and stops its heartbeats. So does Kafka's."""
+"""A member that has not polled for this long is stuck, and stops its heartbeats, as a Kafka client would."""
 
 
 class Membership:
@@ -29,7 +29,7 @@ class Membership:
         self._timeout_s = timeout_s
         self._host = _host()
         self._id = ""
-        self.commits = Commits(self._commit)
+        self.commits = CommitBuffer(self._commit)
         self._polled_at = time.monotonic()
         self._left = threading.Event()
         self._heart = threading.Thread(target=self._beat, name="streamnb-heartbeat", daemon=True)
@@ -64,7 +64,7 @@ class Membership:
                 seen = {row[0]: row[4] for row in sql.execute(query, self._place)}
         return (members.index(self._id), members) if seen == dict.fromkeys(members, roster) else None
 
-    def _commit(self, commits: Noted) -> None:
+    def _commit(self, commits: NotedOffsets) -> None:
         """An expelled member's commit is dropped, since its partitions have another reader by now."""
         with suppress(UnavailableError), self._database.transaction(write=True) as sql:
             sql.executemany(

@@ -1,45 +1,41 @@
 """Topics and groups on Kafka, whichever client is underneath."""
 
 import base64
-import ssl
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+from ...config.credentials import require_certificates
 from ...config.kafka import KafkaConfig
 from ...errors import StreamnbError
-from ..protocol import MissingTopicError, Noted, Offsets, Resource, Topic
+from ..protocol import MissingTopicError, NotedOffsets, Offsets, Resource, Topic
 from .errors import Reporter, SettlingError
+from .settings import TIMEOUT_S
 
 T = TypeVar("T")
 
-TIMEOUT_S = 8
-"""How long a request may go unanswered before the broker counts as away."""
-REFRESH_S = 4
-"""How often a topic is checked for new partitions."""
 
-
-@dataclass(frozen=True)
-class Layout:
+class TopicShape(NamedTuple):
     id: bytes
     partitions: int
     replication: int
 
 
 class KafkaBroker(ABC):
-    """A driver supplies the single requests, which raise our errors."""
+    """Each abstract method makes one request, and raises streamnb's errors. This class does the retrying."""
 
     def __init__(self, config: KafkaConfig, driver: str) -> None:
         self.config = config
         self.reporter = Reporter(config, driver)
+        self.address = self.reporter.address
         self._lock = threading.RLock()
-        self._check_certificates()
+        key_password = config.key_password.reveal() if config.key_password else ""
+        require_certificates("kafka", config.ca_file, config.cert_file, config.key_file, key_password)
 
     @abstractmethod
-    def _describe(self, topic: str) -> Layout | None: ...
+    def _describe(self, topic: str) -> TopicShape | None: ...
 
     @abstractmethod
     def _bounds(self, topic: str, partitions: int) -> tuple[Offsets, Offsets]:
@@ -50,7 +46,7 @@ class KafkaBroker(ABC):
         """Finding that the topic exists is no error."""
 
     @abstractmethod
-    def _committed(self, group: str, topic: str, partitions: int) -> Noted: ...
+    def _committed(self, group: str, topic: str, partitions: int) -> NotedOffsets: ...
 
     @abstractmethod
     def _rights(self, kind: Resource, name: str) -> set[str]: ...
@@ -59,16 +55,12 @@ class KafkaBroker(ABC):
     def close(self) -> None:
         """Drop the connection that these requests use. The next request makes a new one."""
 
-    @property
-    def address(self) -> str:
-        return self.reporter.address
-
     def create_topic(self, name: str) -> None:
         def usable() -> None:
             if self._topic(name) is None:
                 raise SettlingError(f"{self.address}: topic {name} was created, but has not appeared")
 
-        # Looking first spares users the right to create a topic that is there.
+        # Look first, so that a topic which exists needs no right to create it.
         if self._ask(lambda: self._describe(name)) is None:
             self._ask(lambda: self._create(name))
         self._ask(usable)
@@ -76,11 +68,11 @@ class KafkaBroker(ABC):
     def topic(self, name: str) -> Topic | None:
         return self._ask(lambda: self._topic(name))
 
-    def layout(self, topic: str) -> Layout:
-        layout = self._ask(lambda: self._describe(topic))
-        if layout is None:
+    def shape(self, topic: str) -> TopicShape:
+        shape = self._ask(lambda: self._describe(topic))
+        if shape is None:
             raise MissingTopicError(self.address, topic)
-        return layout
+        return shape
 
     def committed(self, group: str, topic: str) -> Offsets:
         return {partition: offset for partition, (offset, _) in self._noted(group, topic).items()}
@@ -91,26 +83,27 @@ class KafkaBroker(ABC):
     def rights(self, kind: Resource, name: str) -> set[str] | None:
         return self._ask(lambda: self._rights(kind, name)) or None
 
-    def _noted(self, group: str, topic: str) -> Noted:
-        def read() -> Noted:
-            layout = self._describe(topic)
-            return self._committed(group, topic, layout.partitions) if layout else {}
+    def _noted(self, group: str, topic: str) -> NotedOffsets:
+        def read() -> NotedOffsets:
+            shape = self._describe(topic)
+            return self._committed(group, topic, shape.partitions) if shape else {}
 
         return {partition: commit for partition, commit in self._ask(read).items() if commit[0] >= 0}
 
     def _topic(self, name: str) -> Topic | None:
-        layout = self._describe(name)
-        if layout is None:
+        shape = self._describe(name)
+        if shape is None:
             return None
         # Spelled as Kafka's own tools do.
-        topic_id = base64.urlsafe_b64encode(layout.id).decode().rstrip("=") if any(layout.id) else ""
-        bounds = self._bounds(name, layout.partitions)
+        topic_id = base64.urlsafe_b64encode(shape.id).decode().rstrip("=") if any(shape.id) else ""
+        bounds = self._bounds(name, shape.partitions)
         # When the broker goes away in mid-request, confluent gives -1001 and no error. That would look like a gap.
-        if any(offsets.get(p, -1) < 0 for offsets in bounds for p in range(layout.partitions)):
+        if any(offsets.get(p, -1) < 0 for offsets in bounds for p in range(shape.partitions)):
             raise SettlingError(f"{self.address}: cannot list the offsets of topic {name}: no answer.")
-        return Topic(topic_id, layout.replication, *bounds)
+        return Topic(topic_id, shape.replication, *bounds)
 
     def _ask(self, request: Callable[[], T]) -> T:
+        """Make a request, and repeat it while the cluster is settling."""
         deadline = time.monotonic() + TIMEOUT_S
         with self._lock:
             while True:
@@ -122,19 +115,3 @@ class KafkaBroker(ABC):
                     if not isinstance(error, SettlingError) or time.monotonic() > deadline:
                         raise
                 time.sleep(0.05)
-
-    def _check_certificates(self) -> None:
-        """Neither client says which file it could not read."""
-        config = self.config
-        what = f"ca_file {config.ca_file}"
-        try:
-            if config.ca_file:
-                ssl.create_default_context(cafile=config.ca_file)
-            if config.cert_file:
-                what = f"cert_file {config.cert_file} with key_file {config.key_file} and key_password"
-                password = config.key_password.reveal() if config.key_password else ""
-                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(
-                    config.cert_file, config.key_file, password
-                )
-        except OSError as error:
-            raise self.reporter.bad_setting(f"cannot load {what} as PEM: {error.strerror}") from None

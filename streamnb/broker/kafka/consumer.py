@@ -13,15 +13,26 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..batching import MAX_BATCH_BYTES, Commits, lengths
-from ..protocol import Batch, Headers, Message, MissingTopicError, Noted, Offsets, OutOfRangeError, Reassigned
-from .broker import REFRESH_S, KafkaBroker
+from ..batching import MAX_BATCH_BYTES, CommitBuffer, lengths
+from ..protocol import (
+    Batch,
+    Headers,
+    Message,
+    MissingTopicError,
+    NotedOffsets,
+    Offsets,
+    OutOfRangeError,
+    Reassigned,
+)
+from ..timer import Timer
+from .broker import KafkaBroker
+from .settings import REFRESH_S
 
-# To delete a topic, make it again, write to it and have a client find it there takes longer than this.
+# Records that arrive this soon after a look at the topic's id are from that topic: replacing one takes longer.
 SAME_TOPIC_FOR_S = 0.025
 
 
-class Columns(NamedTuple):
+class RecordReader(NamedTuple):
     """How to read a client's records. Those that take one record run in C, so mapping them is cheap."""
 
     value: Callable[[Any], bytes | None]
@@ -32,7 +43,7 @@ class Columns(NamedTuple):
     all_headers: Callable[[list[Any]], list[Headers | None]]
 
 
-class _Run(NamedTuple):
+class _Fetched(NamedTuple):
     """Consecutive records of one partition, perhaps none, and the position after them."""
 
     partition: int
@@ -47,33 +58,33 @@ class KafkaBatch:
     values: list[bytes | None]
     next_offsets: Offsets
     records: list[Any]
-    columns: Columns
+    reader: RecordReader
 
     def partitions(self) -> NDArray[np.int64]:
-        return self._numbers(self.columns.partition)
+        return self._numbers(self.reader.partition)
 
     def offsets(self) -> NDArray[np.int64]:
-        return self._numbers(self.columns.offset)
+        return self._numbers(self.reader.offset)
 
     def timestamps_ms(self) -> NDArray[np.int64]:
-        times_ms = self._numbers(self.columns.timestamp_ms)
+        times_ms = self._numbers(self.reader.timestamp_ms)
         return np.where(times_ms > 0, times_ms, self._read_ms)
 
     def keys(self) -> list[bytes | None]:
-        return list(map(self.columns.key, self.records))
+        return list(map(self.reader.key, self.records))
 
     def headers(self) -> list[Headers | None]:
         return self._headers
 
     def message(self, index: int) -> Message:
-        record, read = self.records[index], self.columns
+        record, read = self.records[index], self.reader
         time_ms = max(read.timestamp_ms(record), 0) or self._read_ms
         place = read.partition(record), read.offset(record), time_ms
         return Message(*place, read.key(record), self.values[index], read.all_headers([record])[0] or [])
 
     @cached_property
     def _headers(self) -> list[Headers | None]:
-        return self.columns.all_headers(self.records)
+        return self.reader.all_headers(self.records)
 
     @cached_property
     def _read_ms(self) -> int:
@@ -84,9 +95,9 @@ class KafkaBatch:
 
 
 class KafkaConsumer(ABC):
-    """Positions move only as records are handed out, so they cannot pass one that was not."""
+    """Queues what the client fetches. A position moves only as records leave the queue, so it skips none."""
 
-    columns: Columns
+    reader: RecordReader
 
     def __init__(self, broker: KafkaBroker, topic: str, group: str | None) -> None:
         self._broker = broker
@@ -94,16 +105,18 @@ class KafkaConsumer(ABC):
         self._group = group
         self._doing = f"read topic {topic}" + (f" in group {group}" if group else "")
         self._assigned: list[int] | None = None
+        """None during a rebalance."""
         self._announced = True
+        """False from an assignment until `poll` has raised Reassigned for it."""
         self._positions: Offsets = {}
         self._reading = False
-        self._fetched: deque[_Run] = deque()
-        self._commits = Commits(self._commit)
-        self._refresh_at = 0.0
+        self._fetched: deque[_Fetched] = deque()
+        self._commits = CommitBuffer(self._commit)
+        self._refresh_timer = Timer(REFRESH_S)
         self._closed = False
-        # The clients would retry a missing topic or a refused login in silence.
         self._confirmed_at = time.monotonic()
-        self._topic_id: bytes | None = broker.layout(topic).id
+        # This also raises for a missing topic or a refused login, which the clients would retry in silence.
+        self._topic_id: bytes | None = broker.shape(topic).id
 
     @abstractmethod
     def _fetch(self, max_messages: int, wait_s: float) -> None:
@@ -114,7 +127,7 @@ class KafkaConsumer(ABC):
         """Fetch these assigned partitions from these offsets, and no others."""
 
     @abstractmethod
-    def _commit(self, commits: Noted) -> None:
+    def _commit(self, commits: NotedOffsets) -> None:
         """Neither waits nor raises."""
 
     @abstractmethod
@@ -166,9 +179,9 @@ class KafkaConsumer(ABC):
         self._fetched.append(run)
         return run.size_bytes
 
-    def _run(self, partition: int, records: list[Any], next_offset: int) -> _Run:
-        values = list(map(self.columns.value, records))
-        return _Run(partition, records, values, sum(map(len, filter(None, values))), next_offset)
+    def _run(self, partition: int, records: list[Any], next_offset: int) -> _Fetched:
+        values = list(map(self.reader.value, records))
+        return _Fetched(partition, records, values, sum(map(len, filter(None, values))), next_offset)
 
     def _on_revoke(self) -> None:
         self._commits.flush()
@@ -187,28 +200,29 @@ class KafkaConsumer(ABC):
         )
 
     def _confirm_topic(self) -> None:
-        """The clients read on at the same offsets in a topic that was made again, and hide an outage."""
+        """Raise if the topic was replaced or the broker is away. The clients report neither."""
         now = time.monotonic()
         if now - self._confirmed_at < (SAME_TOPIC_FOR_S if self._fetched else REFRESH_S):
             return
         topic_id = None
         with suppress(MissingTopicError):
-            topic_id = self._broker.layout(self._topic).id
+            topic_id = self._broker.shape(self._topic).id
         known, self._topic_id, self._confirmed_at = self._topic_id, topic_id, now
         if topic_id != known:
             self.pause()
             raise OutOfRangeError(f"{self._broker.address}: topic {self._topic} has been deleted")
 
     def _take_every_partition(self) -> None:
-        if time.monotonic() >= self._refresh_at:
-            partitions = list(range(self._broker.layout(self._topic).partitions))
-            self._refresh_at = time.monotonic() + REFRESH_S
+        if self._refresh_timer.due():
+            partitions = list(range(self._broker.shape(self._topic).partitions))
+            self._refresh_timer.restart()
             if partitions != self._assigned:
                 self.pause()
                 self._on_assign(partitions)
 
     def _hand_out(self, max_messages: int) -> KafkaBatch:
-        read = self.columns
+        """Take a batch from the queue, less any records that were fetched before the last seek."""
+        read = self.reader
         records: list[Any] = []
         values: list[bytes | None] = []
         room_bytes = MAX_BATCH_BYTES

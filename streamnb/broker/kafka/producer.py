@@ -8,14 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...errors import StreamnbError
-from ..batching import MAX_MESSAGE_BYTES, Outgoing, Rotation, pieces
+from ..batching import MAX_MESSAGE_BYTES, MessageColumns, Rotation, pieces
 from ..protocol import Headers, MissingTopicError
-from .broker import REFRESH_S, KafkaBroker, Layout
+from .broker import KafkaBroker, TopicShape
+from .settings import REFRESH_S
 
-MAX_REQUEST_BYTES = MAX_MESSAGE_BYTES + (64 << 10)
-"""For the clients' own limit, which counts a message's framing too."""
-
-Shares = Sequence[tuple[int | None, slice]]
+Placement = Sequence[tuple[int | None, slice]]
 """Consecutive runs of messages, each with its partition, or None to go by the keys."""
 
 
@@ -23,10 +21,10 @@ class KafkaProducer(ABC):
     def __init__(self, broker: KafkaBroker) -> None:
         self._broker = broker
         self._rotation = Rotation()
-        self._layouts: dict[str, tuple[Layout, float]] = {}
+        self._shapes: dict[str, tuple[TopicShape, float]] = {}
 
     @abstractmethod
-    def _deliver(self, topic: str, messages: Outgoing, shares: Shares) -> list[int]:
+    def _deliver(self, topic: str, messages: MessageColumns, placement: Placement) -> list[int]:
         """Connect if need be, send and wait. Returns the indices refused as too large, in order."""
 
     @abstractmethod
@@ -44,14 +42,14 @@ class KafkaProducer(ABC):
         if not values:
             return []
         try:
-            return self._send(topic, Outgoing.of(values, keys, headers), partition)
+            return self._send(topic, MessageColumns.of(values, keys, headers), partition)
         except StreamnbError:
             # Otherwise the client would go on retrying these messages behind the caller's own retry.
             self.close()
-            self._layouts.clear()
+            self._shapes.clear()
             raise
 
-    def _send(self, topic: str, messages: Outgoing, partition: int | None) -> list[int]:
+    def _send(self, topic: str, messages: MessageColumns, partition: int | None) -> list[int]:
         partitions = self._count_partitions(topic, partition or 0)
         if not 0 <= (partition or 0) < partitions:
             raise MissingTopicError(self._broker.address, topic, partition)
@@ -60,10 +58,10 @@ class KafkaProducer(ABC):
         waiting = deque(pieces(np.flatnonzero(sizes <= MAX_MESSAGE_BYTES), sizes, MAX_MESSAGE_BYTES))
         while waiting:
             piece = waiting.popleft()
-            shares: Shares = [(partition, slice(0, len(piece)))]
+            placement: Placement = [(partition, slice(0, len(piece)))]
             if partition is None and messages.keys is None:
-                shares = list(self._rotation.deal(topic, len(piece), partitions))
-            refused = piece[self._deliver(topic, messages.take(piece), shares)]
+                placement = list(self._rotation.deal(topic, len(piece), partitions))
+            refused = piece[self._deliver(topic, messages.take(piece), placement)]
             if len(piece) == 1:
                 too_large += refused.tolist()
             elif len(refused):
@@ -75,10 +73,10 @@ class KafkaProducer(ABC):
         return sorted(too_large)
 
     def _count_partitions(self, topic: str, wanted: int) -> int:
-        layout, refresh_at = self._layouts.get(topic, (None, 0.0))
-        if layout is None or wanted >= layout.partitions or time.monotonic() >= refresh_at:
-            known, layout = layout, self._broker.layout(topic)
-            self._layouts[topic] = layout, time.monotonic() + REFRESH_S
-            if known not in (None, layout):
-                self.close()  # The client's own view of the topic is as old as ours was.
-        return layout.partitions
+        shape, refresh_at = self._shapes.get(topic, (None, 0.0))
+        if shape is None or wanted >= shape.partitions or time.monotonic() >= refresh_at:
+            known, shape = shape, self._broker.shape(topic)
+            self._shapes[topic] = shape, time.monotonic() + REFRESH_S
+            if known not in (None, shape):
+                self.close()  # The client still believes in the old partitions.
+        return shape.partitions

@@ -11,7 +11,7 @@ import redis
 from redis import exceptions
 
 from ...config.redis import Node, RedisConfig, RedisUrl
-from ...errors import ConfigError, DeniedError, StreamnbError, UnavailableError
+from ...errors import ConfigError, DeniedError, LoginError, StreamnbError, UnavailableError
 from ..protocol import FullError
 from . import options
 
@@ -88,7 +88,7 @@ class RedisClient:
         return self._learn_peers(last)
 
     def _learn_peers(self, node: Node) -> Node:
-        """Settle on a node and, if it is in a Cluster, note the others for the day that it fails."""
+        """Settle on a node and, if it is in a Cluster, note the other nodes, to ask if this one fails."""
         client, peers = self._client(node), []
         with suppress(exceptions.ResponseError):
             for _, _, *servers in client.execute_command("CLUSTER", "SLOTS"):
@@ -122,7 +122,7 @@ class RedisClient:
                 raise ConfigError(f"{message}. End the URL in /0: a Cluster has only database 0.") from None
             if isinstance(error, exceptions.AuthenticationError):
                 remedy = "Check STREAMNB_REDIS_USERNAME and STREAMNB_REDIS_PASSWORD."
-                raise DeniedError(f"{message.rstrip('.')}. {remedy}") from None
+                raise LoginError(message, remedy=remedy) from None
             if isinstance(error, exceptions.NoPermissionError) or cause.startswith(_DENIALS):
                 raise DeniedError(message) from None
             if isinstance(error, _AWAY + _PASSING) or cause.startswith(_PASSING_STATES):

@@ -10,11 +10,12 @@ import kafka
 from kafka import errors
 from kafka.future import Future
 
-from ..batching import Outgoing
-from .broker import TIMEOUT_S, KafkaBroker
-from .errors import TOO_LARGE
-from .kafka_python_client import Connector
-from .producer import MAX_REQUEST_BYTES, KafkaProducer, Shares
+from ...batching import MessageColumns
+from ..broker import KafkaBroker
+from ..errors import TOO_LARGE
+from ..producer import KafkaProducer, Placement
+from ..settings import MAX_REQUEST_BYTES, TIMEOUT_S
+from .client import KafkaPythonConnector
 
 _NO_VALUE = object()
 
@@ -26,7 +27,7 @@ class _Tombstones(kafka.Serializer):  # type: ignore[misc]
         return None if data is _NO_VALUE else data
 
 
-class _Client(kafka.KafkaProducer):  # type: ignore[misc]
+class _QuietlyFlushingProducer(kafka.KafkaProducer):  # type: ignore[misc]
     def flush(self, timeout: float | None = None) -> None:
         # It raises when a batch is split or late, even inside `close`, which then leaves the client sending.
         with suppress(errors.KafkaError):
@@ -34,19 +35,19 @@ class _Client(kafka.KafkaProducer):  # type: ignore[misc]
 
 
 class KafkaPythonProducer(KafkaProducer):
-    """One message that is too large fails every other in flight, whether it arrives or not.
+    """A message that is too large makes the client fail all others in flight, even those that arrive.
 
     So a message larger than any that its topic has accepted travels alone.
     """
 
-    def __init__(self, broker: KafkaBroker, connector: Connector) -> None:
+    def __init__(self, broker: KafkaBroker, connector: KafkaPythonConnector) -> None:
         super().__init__(broker)
         self._connector = connector
         self._client: Any = None
         self._accepted_bytes: dict[str, int] = {}
 
-    def _deliver(self, topic: str, messages: Outgoing, shares: Shares) -> list[int]:
-        partitions = [partition for partition, run in shares for _ in messages.values[run]]
+    def _deliver(self, topic: str, messages: MessageColumns, placement: Placement) -> list[int]:
+        partitions = [partition for partition, run in placement for _ in messages.values[run]]
         keys, headers = messages.keys or repeat(None), messages.headers or repeat(None)
         rows = list(zip(messages.values, keys, headers, partitions, strict=False))
         sizes = messages.sizes()
@@ -95,7 +96,7 @@ class KafkaPythonProducer(KafkaProducer):
 
     def _connect(self) -> Any:
         return self._connector.open(
-            _Client,
+            _QuietlyFlushingProducer,
             value_serializer=_Tombstones(),
             max_request_size=MAX_REQUEST_BYTES,
             max_block_ms=TIMEOUT_S * 1000,

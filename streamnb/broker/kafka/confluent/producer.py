@@ -10,20 +10,22 @@ from typing import Any
 import confluent_kafka as ck
 from confluent_kafka import KafkaError, KafkaException
 
-from ..batching import Outgoing
-from ..protocol import Headers
-from .broker import TIMEOUT_S, KafkaBroker
-from .confluent_client import Connection
-from .errors import TOO_LARGE
-from .producer import MAX_REQUEST_BYTES, KafkaProducer, Shares
+from ...batching import MessageColumns
+from ...protocol import Headers
+from ..broker import KafkaBroker
+from ..errors import TOO_LARGE
+from ..producer import KafkaProducer, Placement
+from ..settings import MAX_REQUEST_BYTES, TIMEOUT_S
+from .client import ConfluentConnector
 
 
 class ConfluentProducer(KafkaProducer):
     def __init__(self, broker: KafkaBroker) -> None:
         super().__init__(broker)
-        self._connection = Connection(broker.config, broker.reporter)
+        self._connector = ConfluentConnector(broker.config, broker.reporter)
         self._client: ck.Producer | None = None
         self._failures: list[tuple[int | None, KafkaError, ck.Message | None]] = []
+        """Each failed message's index if known, its error, and the message if the client had taken it."""
 
     def _connect(self) -> ck.Producer:
         settings = {
@@ -38,30 +40,30 @@ class ConfluentProducer(KafkaProducer):
             "delivery.report.only.error": True,
             "on_delivery": partial(_report, self._failures, None),
         }
-        return self._connection.open(ck.Producer, settings)
+        return self._connector.open(ck.Producer, settings)
 
-    def _deliver(self, topic: str, messages: Outgoing, shares: Shares) -> list[int]:
+    def _deliver(self, topic: str, messages: MessageColumns, placement: Placement) -> list[int]:
         doing = f"write to topic {topic}"
         self._failures.clear()
-        self._connection.forget()
-        with self._connection.translated(doing):
+        self._connector.forget()
+        with self._connector.translated(doing):
             if self._client is None:
                 self._client = self._connect()
                 # Connecting now often spares the half second that the client waits for its producer id.
                 self._client.list_topics(topic, TIMEOUT_S)
-            for partition, run in shares:
+            for partition, run in placement:
                 self._produce(self._client, topic, -1 if partition is None else partition, messages, run)
             deadline = time.monotonic() + TIMEOUT_S + 1
             while self._client.flush(0.1):
-                self._connection.check(doing)
+                self._connector.check(doing)
                 if time.monotonic() > deadline:
-                    raise self._connection.error(doing)
+                    raise self._connector.error(doing)
         for _, error, _ in self._failures:
             if error.code() not in TOO_LARGE:
-                raise self._connection.error(doing, error)
+                raise self._connector.error(doing, error)
         return self._refused(messages) if self._failures else []
 
-    def _produce(self, client: Any, topic: str, partition: int, messages: Outgoing, run: slice) -> None:
+    def _produce(self, client: Any, topic: str, partition: int, messages: MessageColumns, run: slice) -> None:
         def produce(value: bytes | None, key: bytes | None, headers: Headers | None, index: int) -> None:
             if headers:
                 report = partial(_report, self._failures, index)
@@ -86,8 +88,8 @@ class ConfluentProducer(KafkaProducer):
                 cause = KafkaError(KafkaError.MSG_SIZE_TOO_LARGE) if full else error.args[0]
                 self._failures.append((run.start + len(values) - length_hint(unsent) - 1, cause, None))
 
-    def _refused(self, messages: Outgoing) -> list[int]:
-        """A callback for each message would cost more than sending it, so plain ones are found by content."""
+    def _refused(self, messages: MessageColumns) -> list[int]:
+        """The failures' indices. A message without headers is sent with none, for speed, and found by content."""
         refused = {index for index, _, _ in self._failures if index is not None}
         contents = Counter(
             (sent.key(), sent.value())
@@ -103,7 +105,7 @@ class ConfluentProducer(KafkaProducer):
                 contents[content] -= 1
                 refused.add(index)
         if contents.total():
-            raise self._connection.error("tell which messages were too large")
+            raise self._connector.error("tell which messages were too large")
         return sorted(refused)
 
     def close(self) -> None:

@@ -6,15 +6,16 @@ from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException
 
-from ...config.kafka import KafkaConfig
-from ...errors import StreamnbError
-from .errors import Reporter, is_refusal
+from ....config.kafka import KafkaConfig
+from ....errors import StreamnbError
+from ..errors import Reporter, is_login_failure
+from ..settings import client_settings
 
 T = TypeVar("T")
 
 
-class Connection:
-    """Makes one client, and keeps what its error callback says, which is where the causes are."""
+class ConfluentConnector:
+    """Starts a client, and notes what its error callback says: a failed call itself only reports a timeout."""
 
     def __init__(self, config: KafkaConfig, reporter: Reporter) -> None:
         self._config = config
@@ -23,21 +24,16 @@ class Connection:
         self.all_down = False
 
     def open(self, kind: Callable[[dict[str, Any]], T], settings: dict[str, Any]) -> T:
-        config, password = self._config, self._reporter.password
-        settings = settings | {
-            "bootstrap.servers": config.servers,
-            "client.id": "streamnb",
-            "allow.auto.create.topics": False,
+        config = self._config
+        settings = client_settings(config) | settings
+        settings |= {
             "socket.nagle.disable": True,
-            "reconnect.backoff.max.ms": 1000,
-            "security.protocol": config.security_protocol,
             "ssl.ca.location": config.ca_file,
             "ssl.certificate.location": config.cert_file,
             "ssl.key.location": config.key_file,
             "ssl.key.password": config.key_password and config.key_password.reveal(),
-            "sasl.mechanism": config.username and config.sasl.upper(),
             "sasl.username": config.username,
-            "sasl.password": password and password.reveal(),
+            "sasl.password": self._reporter.password,
         }
         settings = {name: value for name, value in settings.items() if value is not None}
         settings |= {name: value.reveal() for name, value in config.properties.items()}
@@ -50,15 +46,15 @@ class Connection:
     def _note(self, error: KafkaError) -> None:
         if error.code() == KafkaError._ALL_BROKERS_DOWN:
             self.all_down = True
-        elif not is_refusal(self.cause):
+        elif not is_login_failure(self.cause):
             self.cause = error.str()
 
     def forget(self) -> None:
         self.cause, self.all_down = "", False
 
     def check(self, doing: str) -> None:
-        """The client retries a refused login or certificate for ever."""
-        if self.cause and is_refusal(self.cause):
+        """Raise for a refused login or certificate, which the client would retry for ever."""
+        if self.cause and is_login_failure(self.cause):
             raise self.error(doing)
 
     def error(self, doing: str, error: KafkaError | None = None) -> StreamnbError:

@@ -29,7 +29,7 @@ _FEATURES_SHOWN = 8
 T = TypeVar("T")
 
 
-class Point(Struct):
+class _ChartPoint(Struct):
     time_s: float
     learned_per_s: float
     merged_per_s: float
@@ -41,7 +41,7 @@ class Point(Struct):
     """Since the latest version."""
 
 
-class Letter(Struct):
+class _LetterExcerpt(Struct):
     time_s: float
     topic: str
     reason: str
@@ -65,21 +65,21 @@ class _Rested(Generic[T]):
             return self._value
 
 
-class Overview:
+class Dashboard:
     """Samples the status from the start, so that the charts have a past when somebody first looks."""
 
     def __init__(self, backend: Backend, replica: Replica) -> None:
         self._backend, self._replica = backend, replica
-        self._history: deque[Point] = deque(maxlen=_HISTORY_S // _PERIOD_S)
+        self._history: deque[_ChartPoint] = deque(maxlen=_HISTORY_S // _PERIOD_S)
         self._status: dict[str, Any] | None = None
         self._trouble: str | None = None
-        self._letters: tuple[Offsets, list[Letter]] = {}, []
+        self._letters: tuple[Offsets, list[_LetterExcerpt]] = {}, []
         self._inspected: tuple[Version, Inspection] | None = None
         self._stop = threading.Event()
         self.classes = _Rested(self._inspect).get
         self.dead_letters = _Rested(self._recent_letters).get
         self._sample()
-        self._thread = threading.Thread(target=self._watch, name="overview", daemon=True)
+        self._thread = threading.Thread(target=self._watch, name="dashboard", daemon=True)
         self._thread.start()
 
     def pulse(self) -> dict[str, Any]:
@@ -117,7 +117,7 @@ class Overview:
             return math.ceil(sum(worker["per_s"] for worker in latest["workers"] if worker["role"] in roles))
 
         self._history.append(
-            Point(
+            _ChartPoint(
                 round(now_s, 1),
                 rate("trainer"),
                 rate("merger"),
@@ -139,7 +139,7 @@ class Overview:
         except NoModelError:
             return None
 
-    def _recent_letters(self) -> list[Letter]:
+    def _recent_letters(self) -> list[_LetterExcerpt]:
         name = self._backend.config.topics.dead_letters
         topic = self._backend.broker.topic(name)
         if not topic:
@@ -157,13 +157,13 @@ class Overview:
         return self._letters[1]
 
 
-def _letter(message: Message) -> Letter:
+def _letter(message: Message) -> _LetterExcerpt:
     headers = {name: (value or b"").decode(errors="replace") for name, value in message.headers or ()}
     try:
         shown = ENCODERS["json"](parse(message.value))
     except UNWRITABLE:
         shown = message.value or b""
-    return Letter(
+    return _LetterExcerpt(
         message.timestamp_ms / 1000,
         headers.get(PREFIX + "topic", ""),
         headers.get(PREFIX + "exception.message", ""),

@@ -9,13 +9,14 @@ import confluent_kafka as ck
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec  # type: ignore[attr-defined]
 
-from ...config.kafka import KafkaConfig
-from ..protocol import Consumer, Noted, Offsets, Producer, Resource
-from .broker import TIMEOUT_S, KafkaBroker, Layout
-from .confluent_client import Connection
-from .confluent_consumer import ConfluentConsumer
-from .confluent_producer import ConfluentProducer
-from .errors import TOPIC_EXISTS, UNKNOWN_TOPIC
+from ....config.kafka import KafkaConfig
+from ...protocol import Consumer, NotedOffsets, Offsets, Producer, Resource
+from ..broker import KafkaBroker, TopicShape
+from ..errors import TOPIC_EXISTS, UNKNOWN_TOPIC
+from ..settings import TIMEOUT_S
+from .client import ConfluentConnector
+from .consumer import ConfluentConsumer
+from .producer import ConfluentProducer
 
 T = TypeVar("T")
 
@@ -23,9 +24,9 @@ T = TypeVar("T")
 class ConfluentBroker(KafkaBroker):
     def __init__(self, config: KafkaConfig) -> None:
         super().__init__(config, "confluent")
-        self._connection = Connection(config, self.reporter)
+        self._connector = ConfluentConnector(config, self.reporter)
         self._client: AdminClient | None = None
-        self._onlookers: dict[str, ck.Consumer] = {}
+        self._offset_readers: dict[str, ck.Consumer] = {}
 
     def consumer(self, topic: str, group: str | None) -> Consumer:
         return ConfluentConsumer(self, topic, group)
@@ -35,16 +36,15 @@ class ConfluentBroker(KafkaBroker):
 
     def close(self) -> None:
         self._client = None
-        while self._onlookers:
-            self._onlookers.popitem()[1].close()
+        while self._offset_readers:
+            self._offset_readers.popitem()[1].close()
 
     def _admin(self) -> AdminClient:
         if self._client is None:
-            self._connection.forget()
-            self._client = self._connection.open(AdminClient, {"socket.timeout.ms": TIMEOUT_S * 1000})
+            self._client = self._connector.open(AdminClient, {"socket.timeout.ms": TIMEOUT_S * 1000})
         else:
-            self._client.poll(0)
-            self._connection.forget()
+            self._client.poll(0)  # Runs the error callback for what happened before this request.
+        self._connector.forget()
         return self._client
 
     def _results(self, doing: str, futures: dict[Any, Future[T]], harmless: int = 0) -> dict[Any, T]:
@@ -53,25 +53,25 @@ class ConfluentBroker(KafkaBroker):
         while wait(futures.values(), 0.05).not_done:
             if self._client is not None:
                 self._client.poll(0)
-            self._connection.check(doing)
-            if self._connection.all_down:
+            self._connector.check(doing)
+            if self._connector.all_down:
                 deadline = min(deadline, time.monotonic() + 1.5)
             if time.monotonic() > deadline:
-                raise self._connection.error(doing)
+                raise self._connector.error(doing)
         errors = {key: future.exception() for key, future in futures.items()}
         for error in errors.values():
             if error and error.args[0].code() != harmless:
-                raise self._connection.error(doing, error.args[0])
+                raise self._connector.error(doing, error.args[0])
         return {key: future.result() for key, future in futures.items() if not errors[key]}
 
-    def _describe(self, topic: str) -> Layout | None:
+    def _describe(self, topic: str) -> TopicShape | None:
         futures = self._admin().describe_topics(ck.TopicCollection([topic]))
         found = self._results(f"look up topic {topic}", futures, UNKNOWN_TOPIC).get(topic)
         if found is None:
             return None
         halves = found.topic_id.get_most_significant_bits(), found.topic_id.get_least_significant_bits()
         replication = min(len(partition.replicas) for partition in found.partitions)
-        return Layout(struct.pack(">qq", *halves), len(found.partitions), replication)
+        return TopicShape(struct.pack(">qq", *halves), len(found.partitions), replication)
 
     def _bounds(self, topic: str, partitions: int) -> tuple[Offsets, Offsets]:
         def offsets(spec: Any) -> Offsets:
@@ -96,30 +96,26 @@ class ConfluentBroker(KafkaBroker):
         allowed = self._results(f"describe {kind} {name}", futures)[name].authorized_operations
         return {operation.name for operation in allowed or ()}
 
-    def _committed(self, group: str, topic: str, partitions: int) -> Noted:
+    def _committed(self, group: str, topic: str, partitions: int) -> NotedOffsets:
         doing = f"read the offsets of group {group}"
         # librdkafka's admin call for this crashes the process while the group's coordinator starts or moves.
         # A consumer that never subscribes can ask without joining the group.
-        if group not in self._onlookers:
+        if group not in self._offset_readers:
             settings = {"group.id": group, "enable.auto.commit": False}
-            self._onlookers[group] = self._connection.open(ck.Consumer, settings)
-        places = self._look(
-            self._onlookers[group], doing, [TopicPartition(topic, p) for p in range(partitions)]
-        )
-        for place in places:
-            if place.error:
-                raise self._connection.error(doing, place.error)
-        return {place.partition: (place.offset, place.metadata or "") for place in places}
-
-    def _look(self, onlooker: ck.Consumer, doing: str, places: list[TopicPartition]) -> list[TopicPartition]:
-        deadline = time.monotonic() + TIMEOUT_S
+            self._offset_readers[group] = self._connector.open(ck.Consumer, settings)
+        reader, deadline = self._offset_readers[group], time.monotonic() + TIMEOUT_S
         while True:
             try:
-                return onlooker.committed(places, 1)
+                places = reader.committed([TopicPartition(topic, p) for p in range(partitions)], 1)
+                break
             except ck.KafkaException as failure:
-                # A denial comes as a notice, while the request itself only times out.
-                notice = onlooker.poll(0)
+                # A denial comes from `poll`, while the request itself only times out.
+                notice = reader.poll(0)
                 error = failure.args[0] if notice is None else notice.error()
                 if (error and error.code() > 0) or time.monotonic() > deadline:
-                    raise self._connection.error(doing, error) from None
+                    raise self._connector.error(doing, error) from None
             time.sleep(0.05)
+        for place in places:
+            if place.error:
+                raise self._connector.error(doing, place.error)
+        return {place.partition: (place.offset, place.metadata or "") for place in places}

@@ -8,12 +8,13 @@ from typing import Any
 import confluent_kafka as ck
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
-from ...errors import StreamnbError
-from ..batching import MAX_BATCH_BYTES
-from ..protocol import Headers, Noted, Offsets
-from .broker import REFRESH_S, TIMEOUT_S, KafkaBroker
-from .confluent_client import Connection
-from .consumer import Columns, KafkaConsumer
+from ....errors import StreamnbError
+from ...batching import MAX_BATCH_BYTES
+from ...protocol import Headers, NotedOffsets, Offsets
+from ..broker import KafkaBroker
+from ..consumer import KafkaConsumer, RecordReader
+from ..settings import REFRESH_S, TIMEOUT_S, consumer_settings
+from .client import ConfluentConnector
 
 _CHUNK = 1000
 """Messages taken from the client at once: few enough to stay in the CPU's cache while they are sorted out."""
@@ -34,7 +35,7 @@ def _all_headers(records: list[Any]) -> list[Headers | None]:
 
 
 class ConfluentConsumer(KafkaConsumer):
-    columns = Columns(
+    reader = RecordReader(
         ck.Message.value,
         ck.Message.key,
         ck.Message.partition,
@@ -45,38 +46,31 @@ class ConfluentConsumer(KafkaConsumer):
 
     def __init__(self, broker: KafkaBroker, topic: str, group: str | None) -> None:
         super().__init__(broker, topic, group)
-        session_ms = round(broker.config.session_timeout_s * 1000)
-        settings = {
+        settings = consumer_settings(broker.config) | {
             # The client insists on a name even where it joins nothing.
             "group.id": group or "streamnb-reader",
-            "session.timeout.ms": session_ms,
-            "heartbeat.interval.ms": min(1000, session_ms // 4),
-            "max.poll.interval.ms": max(300_000, session_ms),
             "partition.assignment.strategy": "range",
-            "enable.auto.commit": False,
             "enable.auto.offset.store": False,
             "auto.offset.reset": "error",
-            "isolation.level": "read_committed",
             # The end-of-partition event is what carries a position past markers and compacted gaps.
             "enable.partition.eof": True,
             "topic.metadata.refresh.interval.ms": REFRESH_S * 1000,
             "fetch.wait.max.ms": 250,
             "fetch.queue.backoff.ms": 10,
-            "fetch.max.bytes": MAX_BATCH_BYTES,
             "queued.max.messages.kbytes": 2 * MAX_BATCH_BYTES >> 10,
         }
-        self._connection = Connection(broker.config, broker.reporter)
+        self._connector = ConfluentConnector(broker.config, broker.reporter)
         self._failure: KafkaError | None = None
-        self._client = self._connection.open(ck.Consumer, settings)
+        self._client = self._connector.open(ck.Consumer, settings)
         if group is not None:
             self._client.subscribe([topic], on_assign=self._assign, on_revoke=lambda *_: self._on_revoke())
 
     def _assign(self, client: ck.Consumer, places: list[TopicPartition]) -> None:
         self._on_assign(place.partition for place in places)
-        client.assign([])
+        client.assign([])  # Fetch nothing until `seek`.
 
     def _fetch(self, max_messages: int, wait_s: float) -> None:
-        with self._connection.translated(self._doing):
+        with self._connector.translated(self._doing):
             # One call for many messages would wait out its whole timeout for the last of them.
             events = self._client.consume(1, wait_s)
             room, room_bytes, asked = max_messages, MAX_BATCH_BYTES, 1
@@ -89,17 +83,17 @@ class ConfluentConsumer(KafkaConsumer):
                 events = self._client.consume(asked, 0)
         failure, self._failure = self._failure, None
         if failure is not None:
-            raise self._connection.error(self._doing, failure)
-        self._connection.check(self._doing)
+            raise self._connector.error(self._doing, failure)
+        self._connector.check(self._doing)
 
     def _keep(self, events: list[Any]) -> int:
-        """Messages come mixed with notices, which carry an error. Returns the size of the values."""
+        """Queue the messages, and return their size. Among them are notices: events that hold an error."""
         start = size_bytes = 0
         # Notices are rare, and this is the quickest way to see that there is none.
         mixed = any(map(ck.Message.error, events))
         notices = [at for at, event in enumerate(events) if event.error()] if mixed else []
         for stop in [*notices, len(events)]:
-            for partition, same in groupby(events[start:stop], self.columns.partition):
+            for partition, same in groupby(events[start:stop], self.reader.partition):
                 records = list(same)
                 size_bytes += self._add(partition, records, records[-1].offset() + 1)
             if stop < len(events):
@@ -117,17 +111,17 @@ class ConfluentConsumer(KafkaConsumer):
         elif code in (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED):
             # The client would go on past what it cannot decode.
             self.pause()
-            raise StreamnbError(str(self._connection.error(self._doing, notice.error())))
+            raise StreamnbError(str(self._connector.error(self._doing, notice.error())))
         elif code > 0 and (self._group or code != KafkaError.GROUP_AUTHORIZATION_FAILED):
-            # Raised once the messages behind it are kept. Negative codes pass by themselves.
+            # Raised only after the rest of this fetch is queued. A negative code is the client's, and it recovers.
             self._failure = notice.error()
 
     def _read_from(self, next_offsets: Offsets) -> None:
         # Unlike seek and pause, assign works in every state, and drops all that was fetched.
-        with self._connection.translated(self._doing):
-            self._client.assign(self._places(next_offsets))
+        with self._connector.translated(self._doing):
+            self._client.assign([TopicPartition(self._topic, *place) for place in next_offsets.items()])
 
-    def _commit(self, commits: Noted) -> None:
+    def _commit(self, commits: NotedOffsets) -> None:
         places = [TopicPartition(self._topic, p, offset, note) for p, (offset, note) in commits.items()]
         with suppress(KafkaException):
             self._client.commit(offsets=places, asynchronous=True)
@@ -141,6 +135,3 @@ class ConfluentConsumer(KafkaConsumer):
         closing = threading.Thread(target=close, name="streamnb-close", daemon=True)
         closing.start()
         closing.join(TIMEOUT_S)
-
-    def _places(self, next_offsets: Offsets) -> list[TopicPartition]:
-        return [TopicPartition(self._topic, partition, offset) for partition, offset in next_offsets.items()]

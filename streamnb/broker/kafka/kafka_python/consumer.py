@@ -8,12 +8,12 @@ from typing import Any
 import kafka
 from kafka import OffsetAndMetadata, TopicPartition, errors
 
-from ...errors import StreamnbError
-from ..batching import MAX_BATCH_BYTES
-from ..protocol import Noted, Offsets
-from .broker import REFRESH_S, KafkaBroker
-from .consumer import Columns, KafkaConsumer
-from .kafka_python_client import Connector
+from ....errors import StreamnbError
+from ...protocol import NotedOffsets, Offsets
+from ..broker import KafkaBroker
+from ..consumer import KafkaConsumer, RecordReader
+from ..settings import REFRESH_S, consumer_settings
+from .client import KafkaPythonConnector
 
 
 class _Listener(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
@@ -30,7 +30,7 @@ class _Listener(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class KafkaPythonConsumer(KafkaConsumer):
-    columns = Columns(
+    reader = RecordReader(
         attrgetter("value"),
         attrgetter("key"),
         attrgetter("partition"),
@@ -39,9 +39,10 @@ class KafkaPythonConsumer(KafkaConsumer):
         lambda records: [record.headers or None for record in records],
     )
 
-    def __init__(self, broker: KafkaBroker, connector: Connector, topic: str, group: str | None) -> None:
+    def __init__(
+        self, broker: KafkaBroker, connector: KafkaPythonConnector, topic: str, group: str | None
+    ) -> None:
         super().__init__(broker, topic, group)
-        session_ms = round(broker.config.session_timeout_s * 1000)
         self._connector = connector
         self._generation = 0
         self._stranded_polls = 0
@@ -49,14 +50,9 @@ class KafkaPythonConsumer(KafkaConsumer):
         self._client = connector.open(
             kafka.KafkaConsumer,
             group_id=group,
-            session_timeout_ms=session_ms,
-            heartbeat_interval_ms=min(1000, session_ms // 4),
-            max_poll_interval_ms=max(300_000, session_ms),
-            enable_auto_commit=False,
             auto_offset_reset="none",
-            isolation_level="read_committed",
             metadata_max_age_ms=REFRESH_S * 1000,
-            fetch_max_bytes=MAX_BATCH_BYTES,
+            **consumer_settings(broker.config),
         )
         if group is not None:
             self._subscribe()
@@ -102,7 +98,7 @@ class KafkaPythonConsumer(KafkaConsumer):
                 ) from None
 
     def _pass_gaps(self) -> None:
-        """The client's position is also past the markers and gaps that follow its last record."""
+        """Move past transaction markers and compacted gaps after the last record, as the client has."""
         reached = self._positions | {run.partition: run.next_offset for run in self._fetched}
         for partition, offset in reached.items() if self._reading else ():
             place = TopicPartition(self._topic, partition)
@@ -117,7 +113,7 @@ class KafkaPythonConsumer(KafkaConsumer):
             self._client.seek(place, next_offsets.get(place.partition, 0))
             (self._client.resume if place.partition in next_offsets else self._client.pause)(place)
 
-    def _commit(self, commits: Noted) -> None:
+    def _commit(self, commits: NotedOffsets) -> None:
         commit = {
             TopicPartition(self._topic, p): OffsetAndMetadata(offset, note, -1)
             for p, (offset, note) in commits.items()

@@ -9,19 +9,20 @@ import kafka
 from kafka import TopicPartition, errors
 from kafka.admin import OffsetSpec
 
-from ...config.kafka import KafkaConfig
-from ..protocol import Consumer, Noted, Offsets, Producer, Resource
-from .broker import TIMEOUT_S, KafkaBroker, Layout
-from .errors import UNKNOWN_TOPIC
-from .kafka_python_client import Connector
-from .kafka_python_consumer import KafkaPythonConsumer
-from .kafka_python_producer import KafkaPythonProducer
+from ....config.kafka import KafkaConfig
+from ...protocol import Consumer, NotedOffsets, Offsets, Producer, Resource
+from ..broker import KafkaBroker, TopicShape
+from ..errors import UNKNOWN_TOPIC
+from ..settings import TIMEOUT_S
+from .client import KafkaPythonConnector
+from .consumer import KafkaPythonConsumer
+from .producer import KafkaPythonProducer
 
 
 class KafkaPythonBroker(KafkaBroker):
     def __init__(self, config: KafkaConfig) -> None:
         super().__init__(config, "kafka-python")
-        self._connector = Connector(config, self.reporter)
+        self._connector = KafkaPythonConnector(config, self.reporter)
         self._client: Any = None
 
     def consumer(self, topic: str, group: str | None) -> Consumer:
@@ -42,7 +43,7 @@ class KafkaPythonBroker(KafkaBroker):
         with self._connector.translated(doing):
             yield self._client
 
-    def _describe(self, topic: str) -> Layout | None:
+    def _describe(self, topic: str) -> TopicShape | None:
         with self._admin(f"look up topic {topic}") as admin:
             (found,) = admin.describe_topics([topic])
             if found["error_code"] == UNKNOWN_TOPIC:
@@ -51,7 +52,7 @@ class KafkaPythonBroker(KafkaBroker):
                 raise errors.for_code(found["error_code"])()
         topic_id = uuid.UUID(str(found["topic_id"])).bytes if found.get("topic_id") else b""
         replication = min(len(partition["replica_nodes"]) for partition in found["partitions"])
-        return Layout(topic_id, len(found["partitions"]), replication)
+        return TopicShape(topic_id, len(found["partitions"]), replication)
 
     def _bounds(self, topic: str, partitions: int) -> tuple[Offsets, Offsets]:
         def offsets(spec: Any) -> Offsets:
@@ -75,7 +76,7 @@ class KafkaPythonBroker(KafkaBroker):
             )
         return set(found.get("authorized_operations") or ())
 
-    def _committed(self, group: str, topic: str, partitions: int) -> Noted:
+    def _committed(self, group: str, topic: str, partitions: int) -> NotedOffsets:
         with self._admin(f"read the offsets of group {group}") as admin:
             found = admin.list_group_offsets({group: [TopicPartition(topic, p) for p in range(partitions)]})
         return {

@@ -1,0 +1,1 @@
+"""The driver for confluent-kafka, which wraps the C library librdkafka."""

@@ -1,0 +1,1 @@
+"""The driver for kafka-python, which is always installed."""

@@ -1,0 +1,146 @@
+"""Starting a kafka-python client, and telling why it failed.
+
+The client's public interface can neither say why it cannot connect nor keep a password out of its log. So this
+file extends its network layer, and pyproject.toml caps its version.
+"""
+
+import json
+import logging
+import re
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import kafka
+from kafka import errors
+from kafka.net import KafkaConnectionManager, KafkaNetClient, NetworkSelector
+
+from ....config.kafka import KafkaConfig
+from ....config.section import suggest
+from ..errors import SENSITIVE, Reporter, is_login_failure
+from ..settings import TIMEOUT_S, client_settings
+
+_KINDS = (kafka.KafkaAdminClient, kafka.KafkaConsumer, kafka.KafkaProducer)
+_DEFAULTS = {key: value for kind in _KINDS for key, value in kind.DEFAULT_CONFIG.items()}
+_thread = threading.local()
+
+
+class _LoginNetwork(NetworkSelector):  # type: ignore[misc]
+    """At level DEBUG the client logs each request whole, password and all.
+
+    This drops those lines while it runs. The program's other clients log as before.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        for name in "kafka.net.connection", "kafka.protocol.parser":
+            logging.getLogger(name).addFilter(_holds_no_login)
+
+    def _poll_once(self, *arguments: Any, **options: Any) -> Any:
+        _thread.logs_in = True
+        try:
+            return super()._poll_once(*arguments, **options)
+        finally:
+            _thread.logs_in = False
+
+
+def _holds_no_login(record: logging.LogRecord) -> bool:
+    return record.levelno > logging.DEBUG or not getattr(_thread, "logs_in", False)
+
+
+class _Connections(KafkaConnectionManager):  # type: ignore[misc]
+    """Keeps the latest attempts to connect. The client reports only that it timed out, and they know why."""
+
+    def __init__(self, network: Any, **options: Any) -> None:
+        self._attempts: deque[Any] = deque(maxlen=8)
+        super().__init__(network, **options)
+
+    def get_connection(self, *arguments: Any, **options: Any) -> Any:
+        connection = super().get_connection(*arguments, **options)
+        if not self.bootstrapped and connection not in self._attempts:
+            self._attempts.append(connection)
+        return connection
+
+    def cause(self) -> str:
+        """Why the attempts failed. Empty if they only timed out."""
+        failed = [(one, str(one.close_future.exception or "")) for one in list(self._attempts)]
+        causes = [cause for _, cause in failed if cause and "time" not in cause.lower()]
+        # A broker that has told its version and then hangs up has refused the login. The client loses the
+        # refusal when the connection closes right behind it.
+        if sum("socket disconnected" in cause for one, cause in failed if one.broker_version) > 1:
+            causes.insert(0, "authentication failed: the broker hangs up at login")
+        return max(reversed(causes), key=is_login_failure, default="")
+
+
+class KafkaPythonConnector:
+    def __init__(self, config: KafkaConfig, reporter: Reporter) -> None:
+        self._reporter = reporter
+        self._properties = dict(self._typed(key, value.reveal()) for key, value in config.properties.items())
+        self._settings = client_settings(config) | {
+            "metrics_enabled": False,
+            "ssl_cafile": config.ca_file,
+            "ssl_certfile": config.cert_file,
+            "ssl_keyfile": config.key_file,
+            "ssl_password": config.key_password and config.key_password.reveal(),
+            "sasl_plain_username": config.username,
+            "sasl_plain_password": reporter.password,
+        }
+
+    def _typed(self, name: str, text: str) -> tuple[str, Any]:
+        """One of the user's properties, with the name and the type that the client takes."""
+        key = name.replace(".", "_")
+        if key not in _DEFAULTS:
+            raise self._reporter.bad_setting(
+                f"kafka-python has no property {name}. {suggest(key, _DEFAULTS)}"
+            )
+        if not (isinstance(_DEFAULTS[key], int | float) or key.endswith("_bytes")):
+            return key, text
+        with suppress(ValueError):
+            if isinstance(value := json.loads(text), int | float):
+                return key, value
+        raise self._reporter.bad_setting(f"properties.{name} must be a number or a boolean")
+
+    def open(self, kind: Any, **settings: Any) -> Any:
+        named = {key.replace(".", "_"): value for key, value in (self._settings | settings).items()}
+        settings = {k: value for k, value in (named | self._properties).items() if k in kind.DEFAULT_CONFIG}
+        # The client logs its settings, so the secret ones go straight to its network layer.
+        secrets = {key: settings.pop(key) for key in list(settings) if SENSITIVE.search(key)}
+        started: list[tuple[Any, _Connections]] = []
+
+        def start(**options: Any) -> Any:
+            options |= secrets
+            network = (_LoginNetwork if options["sasl_mechanism"] else NetworkSelector)(**options)
+            connections = _Connections(network, **options)
+            started.append((KafkaNetClient(network, connections), connections))
+            return started[-1][0]
+
+        # The client retries even a refused login until its timeout. So a short try comes first, and the rest
+        # of the time is spent only on a broker that is silent.
+        for timeout_s in (1.5, TIMEOUT_S - 1.5):
+            try:
+                return kind(**{"bootstrap_timeout_ms": timeout_s * 1000, "kafka_client": start} | settings)
+            except (errors.KafkaError, ValueError, TypeError) as error:
+                cause = ""
+                if started:
+                    client, connections = started.pop()
+                    cause = connections.cause()
+                    client.close()  # A client that fails to start leaves its thread running.
+                if isinstance(error, errors.KafkaConfigurationError | ValueError | TypeError):
+                    raise self._reporter.bad_setting(f"kafka-python refuses a setting: {error}") from None
+            if cause:
+                break
+        raise self._reporter.error("connect", None, cause or "no answer")
+
+    @contextmanager
+    def translated(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except errors.BrokerResponseError as error:
+            # Its text repeats the whole request, and its class says all that there is to say.
+            raise self._reporter.error(doing, error.errno, type(error).__name__) from None
+        except (errors.KafkaError, OSError) as error:
+            # The client passes on some of a broker's errors only as text.
+            code = re.search(r"\[Error (\d+)\]", str(error))
+            raise self._reporter.error(doing, int(code[1]) if code else None, str(error)) from None
