@@ -133,7 +133,7 @@ def _checked_form(value: Any) -> _Counts:
 
 
 def _indices(forms: list[_Counts]) -> tuple[Ints, Ints] | None:
-    """All the indices and each row's reach, or None if `_checked_form` has something to refuse."""
+    """All the indices, and one more than each row's highest. None if `_checked_form` has something to refuse."""
     lists = [form.indices or () for form in forms]
     flat, reaches = joined(lists), np.zeros(len(forms), np.int64)
     if not flat:

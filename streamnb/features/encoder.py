@@ -1,4 +1,4 @@
-"""Events to rows and deltas. Everything is validated on the way, once."""
+"""Events to rows and deltas. This is where an event's values are validated."""
 
 import time
 from collections.abc import Mapping

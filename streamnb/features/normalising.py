@@ -21,7 +21,7 @@ _FEWEST_CHARACTERS = 1500
 
 
 def normalised(texts: Sequence[str]) -> bytes:
-    """With a zero byte after each text. ASCII texts keep their case. Raises TypeError at what is no text."""
+    """With a zero byte after each text. ASCII texts keep their case. Raises TypeError if one is not a string."""
     parts = [*texts, ""]
     if 0 in (are_ascii := bytes(map(str.isascii, texts))):
         rows = (np.frombuffer(are_ascii, np.uint8) == 0).nonzero()[0].tolist()

@@ -12,8 +12,7 @@ class Registry:
         self.labels = set(labels)
 
     def register(self, sizes: Mapping[str, int], labels: Iterable[str]) -> None:
-        """Ask for these. Afterwards `sizes` has each field, perhaps with an earlier size, and `labels` has
-        those that there was room for."""
+        """Add these labels while there is room, and the sizes of the fields that have none yet."""
         self.sizes = {**sizes, **self.sizes}
         for label in labels:
             if len(self.labels) < self.max_classes:

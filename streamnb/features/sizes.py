@@ -22,7 +22,10 @@ class Sizes:
     def settle(
         self, encoded: dict[str, Encoded], weighty: Bools, registry: Registry, refused: Refused
     ) -> dict[str, int]:
-        """Register the sizes that these events are the first to give, and return all that are known."""
+        """Register the sizes that these events are the first to give, and return all that are known.
+
+        `weighty` marks the events with a weight above zero. Another trainer may win, so each size is checked again.
+        """
         while True:
             sizes = self.check(encoded, registry.sizes, refused, len(registry.labels))
             unsized = {
@@ -44,7 +47,7 @@ class Sizes:
     def check(
         self, encoded: dict[str, Encoded], registered: Mapping[str, int], refused: Refused, classes: int = 0
     ) -> dict[str, int]:
-        """Refuse the events that do not fit, and return the sizes that they were held to."""
+        """Refuse the events that do not fit, and return the sizes that they were checked against."""
         sizes = {**registered, **self._declared}
         for name, one in encoded.items():
             if one.lengths is None or (one.scalar and sizes.get(name) == 1):

@@ -19,7 +19,7 @@ _UNSPACED = (
 
 _BASIS = np.uint64(0xCBF29CE484222325)
 _PRIME = np.uint64(0x100000001B3)
-# Few enough for the buffers to be reused and stay in the cache. Fresh pages cost more than tokenising.
+# Few enough for the buffers to be reused: touching newly allocated memory costs more than tokenising.
 _TEXTS_AT_ONCE = 1024
 _MOST_SPARE_KEYS = 1 << 22
 _ONE = np.uint64(1)
@@ -61,10 +61,11 @@ def _steps() -> Keys:
 _STEPS = _steps()
 
 
-def _run(data: bytes, rows: int, ngrams: int, distinct: bool, spanned: bool) -> tuple[Ints, Keys, Ints]:
+def _tokenised(data: bytes, rows: int, ngrams: int, distinct: bool, spanned: bool) -> tuple[Ints, Keys, Ints]:
+    """The starts and keys of normalised texts, and if `spanned`, each key's first and last place in `data`."""
     text = np.frombuffer(data, np.uint8)
     starts = np.zeros(rows + 1, np.int64)
-    # Each byte may be a token. Pages that are never written cost nothing.
+    # Room for a token at every byte. Memory that is never written costs nothing.
     keys = np.empty(len(text), np.uint64)
     spans = np.empty((len(text) * ngrams, 2), np.int64) if spanned else _NO_SPANS
     while _split(text, _KINDS, _LOWER, starts, keys, spans):
@@ -82,14 +83,14 @@ def _run(data: bytes, rows: int, ngrams: int, distinct: bool, spanned: bool) -> 
 def text_keys(texts: Sequence[str], ngrams: int, distinct: bool) -> tuple[Ints, Keys]:
     """The starts and keys of a column. A key's lowest bit is 0 for a word and 1 for a longer n-gram.
 
-    Raises TypeError at what is no text.
+    Raises TypeError if one is not a string.
     """
     if len(texts) <= _TEXTS_AT_ONCE:
-        return _run(normalised(texts), len(texts), ngrams, distinct, False)[:2]
+        return _tokenised(normalised(texts), len(texts), ngrams, distinct, False)[:2]
     starts, keys = np.zeros(len(texts) + 1, np.int64), np.empty(0, np.uint64)
     for first in range(0, len(texts), _TEXTS_AT_ONCE):
         part, used = texts[first : first + _TEXTS_AT_ONCE], starts[first]
-        own, found, _ = _run(normalised(part), len(part), ngrams, distinct, False)
+        own, found, _ = _tokenised(normalised(part), len(part), ngrams, distinct, False)
         if (needed := used + len(found)) > len(keys):
             expected = needed * len(texts) // (first + len(part)) * 5 // 4
             earlier, keys = keys, np.empty(min(expected, 2 * needed + _MOST_SPARE_KEYS), np.uint64)
@@ -101,7 +102,7 @@ def text_keys(texts: Sequence[str], ngrams: int, distinct: bool) -> tuple[Ints, 
 def names_by_key(texts: Sequence[str], ngrams: int, wanted: Keys) -> dict[int, str]:
     """The wording of each key of these texts, or if any are `wanted`, only of those."""
     data = normalised(texts).lower()
-    _, keys, spans = _run(data, len(texts), ngrams, True, True)
+    _, keys, spans = _tokenised(data, len(texts), ngrams, True, True)
     places = dict(zip(keys.tolist(), range(len(keys)), strict=True))
     found = list(places.keys() & wanted.tolist() if len(wanted) else places)
     spans = spans[np.fromiter(map(places.__getitem__, found), np.int64, len(found))]
@@ -160,7 +161,7 @@ def _split_ascii(text: Bytes, at: np.uint64, keys: Keys, count: np.uint64) -> tu
         is_word, is_token, opening = _STEPS[step], _STEPS[step + _ONE], _STEPS[step + _ONE + _ONE]
         goes_on = in_word & is_word
         state = ((state & goes_on) ^ (opening ^ (_BASIS & goes_on))) * _PRIME
-        # All ones is -1.
+        # Inside a word `goes_on` is all ones, which is -1, so the count stays and the key is overwritten.
         count += is_token + goes_on
         keys[count - is_token] = state
         in_word, at = is_word, at + _ONE

@@ -19,14 +19,14 @@ _SUSPECT = frozenset(_STARTS + " \t\r\n\xa0")
 _HARMLESS = re.compile(r"[-+]?[.,]?[0-9][0-9.,]*(?:[eE][-+]?[0-9]+)?%?|-+")
 
 
-def as_text(cell: str) -> str:
+def _as_text(cell: str) -> str:
     """A cell that a spreadsheet would run as a formula gets a leading apostrophe. Signed numbers do not."""
     text = cell.strip()
     return "'" + cell if text and text[0] in _STARTS and not _HARMLESS.fullmatch(text) else cell
 
 
 def _guarded(cells: Sequence[str]) -> list[str]:
-    return [as_text(cell) if cell[:1] in _SUSPECT else cell for cell in cells]
+    return [_as_text(cell) if cell[:1] in _SUSPECT else cell for cell in cells]
 
 
 class CsvWriter:

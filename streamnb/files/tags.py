@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from ..broker.protocol import Batch, Headers
 from ..config.files import FileOptions
 from ..config.model import ModelConfig
-from .read.columns import Wanted
+from .read.columns import ColumnMatcher
 
 HEADER = "__streamnb.file"
 NO_EVENTS = b"\x90"
@@ -41,7 +41,7 @@ def columns_read(model: ModelConfig) -> str:
     """A digest of the columns that this model takes from a table, and of their types."""
     # Only fold settings may show here, since only they need a reset to change.
     time = model.time if model.half_life else None
-    kinds = Wanted(model, FileOptions(), labeled=True).kinds
+    kinds = ColumnMatcher(model, FileOptions(), labeled=True).kinds
     learned = sorted((key, kind) for key, kind in kinds.items() if kind != "plain" or key == time)
     return hashlib.sha256(msgspec.json.encode(learned)).hexdigest()[:16]
 

@@ -22,13 +22,13 @@ from .record_columns import KeyValues, RecordColumns, transposed
 from .refusals import Code, Refusal, RefusalError
 
 _UNREADABLE = msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError
-# The objects of so many bytes of messages stay in the cache, and the next ones reuse their memory.
+# Messages are decoded so many bytes at a time, so that their objects fit in the processor's cache.
 _BYTES_AT_ONCE = 1 << 19
 _OBJECT_BYTES = 200
 
 
 class _Shape:
-    """Decodes a message into a record, or a list of them, with only these keys. The first may be typed."""
+    """Decodes a message into a record, or a list of them, with only these keys. The first `numeric` are floats."""
 
     def __init__(self, keys: list[str], numeric: int, longest_list: int) -> None:
         attributes = {f"key{i}": key for i, key in enumerate(keys)}
@@ -61,7 +61,7 @@ class Decoder:
     def decode(
         self, values: Sequence[bytes | None], headers: Callable[[], Sequence[Any]] | None = None
     ) -> Decoded:
-        """`[messages]` applies to a topic's messages, which come with a function that gives their headers.
+        """Other formats are read only with `headers`, which gives each message's, as a topic's batch does.
 
         Raises UnavailableError or DeniedError if a Schema Registry or a decoder cannot do its part.
         """
@@ -72,19 +72,19 @@ class Decoder:
     def _decode_others(
         self, others: OtherFormats, values: Sequence[bytes | None], headers: Sequence[Any]
     ) -> Decoded:
-        plain, rewritten, reasons = list(values), {}, {}
+        plain, rewritten, refusals = list(values), {}, {}
         for message, value in enumerate(values):
             try:
                 if value and len(value) <= self._limits.message_bytes:  # noqa: SIM102
                     if packed := others.rewritten(value, headers[message]):
                         plain[message] = rewritten[message] = packed
             except RefusalError as error:
-                plain[message], reasons[message] = None, error.refusal
+                plain[message], refusals[message] = None, error.refusal
         decoded = self._decode_plain(plain)
         # Whoever sends another format may have no msgpack, but can read a prediction in JSON.
         decoded.is_json[list(rewritten)] = True
         unreadable = [
-            replace(refusal, refusal=reasons.get(refusal.message, refusal.refusal))
+            replace(refusal, refusal=refusals.get(refusal.message, refusal.refusal))
             if refusal.index is None
             else replace(refusal, rewritten=rewritten.get(refusal.message))
             for refusal in decoded.unreadable
@@ -99,7 +99,7 @@ class Decoder:
         while first < len(values):
             stop = first + _BYTES_AT_ONCE // (len(values[first] or b"") + _OBJECT_BYTES) + 1
             part = values[first:stop]
-            if (items := self._sound_items(part)) is not None:
+            if (items := self._typed_items(part)) is not None:
                 outline.is_json[first:stop] = is_json(part[0])
                 columns.add(self._columns(items, part, first, outline), partial(self._as_sent, part))
             else:
@@ -111,8 +111,8 @@ class Decoder:
         outline = MessageOutline(np.zeros(len(values), bool))
         return self._columns(self._items(values, 0, outline), values, 0, outline)
 
-    def _sound_items(self, values: Sequence[Any]) -> list[Any] | None:
-        """As `_items`, if all are in one encoding and nothing is amiss. Their numbers come as floats."""
+    def _typed_items(self, values: Sequence[Any]) -> list[Any] | None:
+        """The quick form of `_items`, with numbers as floats. None if encodings are mixed or any is unreadable."""
         try:
             # Joining is quicker than adding up the lengths.
             if self._typed.usable and len(b"".join(values)) <= self._limits.message_bytes:
@@ -124,13 +124,14 @@ class Decoder:
     def _columns(
         self, items: list[Any], values: Sequence[bytes | None], first: int, outline: MessageOutline
     ) -> KeyValues:
+        """Lay the events of lists end to end with the others, and note in `outline` where each came from."""
         with suppress(TypeError):
             return transposed(items)
         records = []
         for message, (item, value) in enumerate(zip(items, values, strict=True), first):
             if not isinstance(item, list | tuple):
                 records.append(item)
-            # No event with a field is this short, and refusing millions one by one would exhaust memory.
+            # An event with a field takes four bytes or more. Refusing millions one by one would exhaust memory.
             elif len(item) > 1000 and len(item) > len(value or b"") // 4:
                 outline.unreadable[:] = [one for one in outline.unreadable if one.message != message]
                 outline.unreadable.append(PlacedRefusal(message, None, "decode", Refusal(Code.EMPTY_EVENTS)))
@@ -158,10 +159,11 @@ class Decoder:
             except _UNREADABLE:
                 culprit = len(items)
                 encodings[done:culprit], encodings[culprit] = as_json, is_json(values[culprit])
-                items.append(self._slowly(values[culprit], first + culprit, outline.unreadable))
+                items.append(self._parsed(values[culprit], first + culprit, outline.unreadable))
         return items
 
-    def _slowly(self, value: bytes | None, message: int, unreadable: list[PlacedRefusal]) -> Any:
+    def _parsed(self, value: bytes | None, message: int, unreadable: list[PlacedRefusal]) -> Any:
+        """Read a message that msgspec would not, and record why any of it is refused."""
         limits, record = self._limits, self._untyped.record
         try:
             if value and len(value) > limits.message_bytes:
@@ -171,11 +173,11 @@ class Decoder:
             parsed = parse(value)
             if isinstance(parsed, dict):
                 return record(*map(parsed.get, self._keys))
-            if not isinstance(parsed, list):
-                raise RefusalError(Code.MESSAGE_NOT_A_MAP, value=quoted(parsed))
-            if len(parsed) > limits.events_per_list:
+            if isinstance(parsed, list) and len(parsed) > limits.events_per_list:
                 raise RefusalError(Code.LIST_TOO_LONG, count=len(parsed), limit=limits.events_per_list)
-            if parsed and not any(isinstance(item, dict) for item in parsed):
+            if not isinstance(parsed, list) or (
+                parsed and not any(isinstance(item, dict) for item in parsed)
+            ):
                 raise RefusalError(Code.MESSAGE_NOT_A_MAP, value=quoted(parsed))
         except RefusalError as error:
             unreadable.append(PlacedRefusal(message, None, "decode", error.refusal))

@@ -43,7 +43,7 @@ def joined(lists: Iterable[Iterable[Any]]) -> list[Any]:
 class Events:
     """`lookup(items, key)` gives a top-level key's value in each item, with None where it is missing.
 
-    `convert` is for a source that has a quicker way to `numbers`.
+    `convert` replaces `numbers`, where the items already hold arrays.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""pandas objects as events, read a column at a time. pandas is never imported here: its user has done that."""
+"""pandas objects as events, read a column at a time. pandas is optional, so it is never imported here."""
 
 import sys
 from collections.abc import Iterator, Sequence

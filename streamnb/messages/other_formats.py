@@ -21,6 +21,8 @@ Read = Callable[[bytes], Any]
 
 
 class OtherFormats:
+    """The Schema Registry and the decoder that `[messages]` names."""
+
     def __init__(self, config: MessagesConfig, labeled: bool) -> None:
         name = config.decoder_for(labeled)
         self._custom = _guarded(_imported(name), name) if name else None
@@ -84,7 +86,7 @@ def _guarded(function: Callable[[bytes], Any], name: str) -> Read:
         except (ConnectionError, TimeoutError) as error:
             raise UnavailableError(f"the decoder {name}: {described(error)}") from None
         except (NameError, ImportError, MemoryError) as error:
-            # No message is to blame for these.
+            # These are faults of the decoder, so refusing the message would only hide them.
             raise StreamnbError(f"the decoder {name} is broken: {described(error)}") from None
         except Exception as error:
             reason = f"the decoder refused the message: {described(error)}"

@@ -8,7 +8,7 @@ import msgspec
 from .quoting import quoted
 from .refusals import Code, RefusalError
 
-# In msgpack each of these bytes is a whole message holding one integer, so there is no doubt.
+# No msgpack map or list begins with one of these bytes.
 _JSON_OPENINGS = frozenset(b"{[ \t\r\n\xef")
 
 
@@ -17,7 +17,7 @@ def is_json(value: bytes | None) -> bool:
 
 
 def is_framed(value: bytes) -> bool:
-    """As for a Schema Registry: a zero byte and a schema's id. No msgpack map or JSON begins so."""
+    """Whether it begins with a zero byte and a schema's id, as no msgpack map or JSON does."""
     return len(value) >= 5 and value[0] == 0
 
 

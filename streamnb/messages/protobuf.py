@@ -84,7 +84,7 @@ def _content(message: Any) -> Any:
         elif isinstance(value, int | float):
             event[field.name] = _value(field, value)
         elif not value:
-            # An empty string or list is all that the sender has to say "missing" with.
+            # Protobuf cannot tell an empty string or list from a missing one.
             continue
         elif isinstance(value, str | bytes):
             event[field.name] = value

@@ -71,6 +71,7 @@ class PythonEvents:
                     return
 
     def raise_first(self, refused: Refused, first: int, outcome: str = "") -> None:
+        """Raise EventError for the earliest refusal, if any, of the batch that begins at `first`."""
         if not refused:
             return
         row = min(refused)
@@ -81,6 +82,7 @@ class PythonEvents:
         raise EventError(f"{place}{refused[row]}{others}{outcome}")
 
     def in_kind(self, answers: list[Any]) -> Any:
+        """One answer for one event, and a list for many."""
         return answers[0] if self.is_one else answers
 
 

@@ -14,12 +14,12 @@ KeyValues = list[tuple[Any, ...]]
 
 
 def transposed(records: list[Any]) -> KeyValues:
-    """Each key's values, or nothing if there are no records. Raises TypeError at what is no record."""
+    """Each key's values, or nothing if there are no records. Raises TypeError if one is not a record."""
     return list(zip(*map(astuple, records), strict=False))
 
 
 class RecordColumns:
-    """The first `numeric` keys are kept as arrays, so that their objects can be let go."""
+    """Collects a batch's values by key. The first `numeric` keys go into an array, which frees their objects."""
 
     def __init__(self, keys: list[str], numeric: int, expected: int) -> None:
         self._keys, self._numeric = keys, keys[:numeric]
@@ -30,7 +30,7 @@ class RecordColumns:
         self._sent: list[KeyValues] = []
 
     def add(self, columns: KeyValues, as_sent: Callable[[], KeyValues] | None = None) -> None:
-        """`as_sent` is for numbers that were turned into floats, and gives the columns as they were."""
+        """If decoding turned the numbers into floats, `as_sent` decodes the same columns again without that."""
         if not columns:
             return
         numeric, first = len(self._numeric), self._count
@@ -63,7 +63,7 @@ class RecordColumns:
 
     def _lookup(self, rows: Sequence[int], key: str) -> list[Any]:
         if key not in self._columns:
-            # Few need a number as it was sent: a refusal that quotes it, or the ledger of late labels.
+            # Decoding again is rare: only refusals and late labels need a number exactly as it was sent.
             self._sent = self._sent or [as_sent() for as_sent in self._as_sent]
             at = self._keys.index(key)
             self._columns[key] = joined([part[at] for part in self._sent])

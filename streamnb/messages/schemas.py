@@ -24,8 +24,8 @@ _NOT_FOUND = (40401, 40402, 40403)
 _MISSING_KEPT_S = 5
 
 
-class _Client(SchemaRegistryClient):
-    """Tells a registry's failures from a message's, also when a deserializer is the one who asks."""
+class _RegistryClient(SchemaRegistryClient):
+    """Raises streamnb's errors, which tell a registry's fault from a message's, also inside a deserializer."""
 
     def __init__(self, config: MessagesConfig) -> None:
         urls = [
@@ -80,10 +80,10 @@ class _Client(SchemaRegistryClient):
 
 class SchemaReader:
     def __init__(self, config: MessagesConfig) -> None:
-        self._client = _Client(config)
+        self._client = _RegistryClient(config)
         self._avro: Read = AvroDeserializer(self._client)
         self._readers: dict[int, Read] = {}
-        # Or a batch of messages with one bad id would ask once for each.
+        # Remembered briefly, so that a batch of messages with one bad id asks the registry once.
         self._missing: dict[int, str] = {}
         self._missing_until_s = 0.0
 

@@ -185,7 +185,7 @@ def test_a_quote_that_never_closes_is_given_up_at_the_limit(load, count, length)
 
 
 def test_line_breaks_in_cells_stay_on_the_quick_path(load, monkeypatch):
-    monkeypatch.setattr("streamnb.files.read.splitting.Splitter._carefully", None)
+    monkeypatch.setattr("streamnb.files.read.splitting.RowSplitter._row_by_row", None)
     got = load('label,text\na,"one\n\n""two""\nthree"\nb,plain\na,"x, y"\nb,"last\nrow"\n')
     assert [event["text"] for event in got.events] == ['one\n\n"two"\nthree', "plain", "x, y", "last\nrow"]
     assert got.lines == [2, 6, 7, 8]

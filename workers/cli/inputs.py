@@ -39,9 +39,9 @@ class Inputs:
 
     def chunks(self, path: str) -> Generator["Chunk", None, None]:
         from streamnb.files.read.reader import read
-        from streamnb.files.read.source import name_of
+        from streamnb.files.read.source import display_name
 
-        name, rows_before = name_of(path), self.accepted + self.refused
+        name, rows_before = display_name(path), self.accepted + self.refused
         chunks = read(
             path,
             self._config.files,

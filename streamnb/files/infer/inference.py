@@ -15,20 +15,20 @@ from ...config.spelling import canonical
 from ...errors import ConfigError
 from ...messages.quoting import argument, listed, quoted
 from ..labels import lookalikes
-from ..read.cells import Converter
+from ..read.cells import CellConverter
 from ..read.chunk import Event, cell_of, cells_of
-from ..read.columns import Wanted, loose
-from ..read.layout import NO_HEADER
-from ..read.source import name_of
+from ..read.columns import ColumnMatcher, loose
+from ..read.header import NO_HEADER
+from ..read.source import display_name
 from ..read.table import events_of
-from .guess import ID, fixed_digits, guess, named_code, named_id, names_rows
-from .sample import Sample, columns_of, draw
-from .starter import render
+from .column_types import ID, fixed_digits, guess, is_row_id, named_code, named_id
+from .sample import FileSample, columns_of, draw
+from .toml_text import render
 
 Accuracy = Callable[[ModelConfig, list[Event]], float]
 """The held-out accuracy of a model with these settings on these labeled events, which come shuffled."""
 
-# On fewer rows, or by a smaller gain, a choice would be chance.
+# With fewer rows, or a smaller gain in accuracy, a setting would win by chance.
 _FEWEST_TO_EVALUATE = 20
 _LEAST_GAIN = 0.005
 _FIVE_DIGITS = re.compile(r"[1-9][0-9]{4}")
@@ -51,14 +51,14 @@ def infer(
     path: str, options: FileOptions, label: str, accuracy: Accuracy, name: str = "default"
 ) -> Inference:
     """Read the file once, and choose the fields of the model `name`. Raises ConfigError if it has none."""
-    file = name_of(path)
+    file = display_name(path)
     sample = draw(path, replace(options, ignore=()), label)
     if not sample.events:
         first = "".join(f" Line {line}: {reason}" for line, reason in sample.refused[:1])
         raise ConfigError(f"{file} has no rows to infer a model from.{first}")
     columns = columns_of(sample.events)
     label = _label_column(file, label, list(columns), sample)
-    fields, left_out = _fields(columns, label, sample, Wanted(None, options, True))
+    fields, left_out = _fields(columns, label, sample, ColumnMatcher(None, options, True))
     if not fields:
         reasons = "; ".join(f"{quoted(key)}: {why}" for key, why in list(left_out.items())[:12])
         raise ConfigError(f"{file} has no column to learn from besides the label. {reasons}".strip())
@@ -66,7 +66,7 @@ def infer(
         (
             key
             for key, why in left_out.items()
-            if why == ID and names_rows(key, columns[key], key == next(iter(columns)))
+            if why == ID and is_row_id(key, columns[key], key == next(iter(columns)))
         ),
         key=lambda key: (loose(key) != "id", not named_id(key)),
     )
@@ -79,7 +79,7 @@ def infer(
     classes = Counter(canonical(cell_of(event[label])) for event in events)
     if not classes:
         raise ConfigError(f"{file}: the label column {quoted(label)} is empty. Name another with --label.")
-    warnings += _doubts(label, classes, fields, events)
+    warnings += _warnings(label, classes, fields, events)
     warnings += [
         f"--ignore names {quoted(key)}, which {file} does not have."
         for key in options.ignore
@@ -92,7 +92,7 @@ def infer(
     return Inference(model, left_out, sample.rows, dict(classes.most_common()), warnings, toml)
 
 
-def _label_column(file: str, label: str, names: list[str], sample: Sample) -> str:
+def _label_column(file: str, label: str, names: list[str], sample: FileSample) -> str:
     near = [name for name in names if loose(name) == loose(label)]
     if label in names or near:
         return label if label in names else near[0]
@@ -103,13 +103,13 @@ def _label_column(file: str, label: str, names: list[str], sample: Sample) -> st
 
 
 def _fields(
-    columns: dict[str, list[Any]], label: str, sample: Sample, wanted: Wanted
+    columns: dict[str, list[Any]], label: str, sample: FileSample, matcher: ColumnMatcher
 ) -> tuple[dict[str, Field], dict[str, str]]:
     fields, left_out = {}, {}
     for key, values in columns.items():
         if key in (label, ""):
             continue
-        if wanted.ignores(key) or wanted.ignores(key.partition(".")[0]):
+        if matcher.ignores(key) or matcher.ignores(key.partition(".")[0]):
             left_out[key] = "ignored"
         elif loose(key) == "previous label":
             left_out[key] = "marks a corrected label"
@@ -120,7 +120,7 @@ def _fields(
                 replace(found, size=_size(values, sample.reaches[key])) if sample.reaches[key] else found
             )
     if not fields:
-        # Web addresses or single words look like ids, until there is nothing else to learn from.
+        # Web addresses and single words look like ids. With no other field, they are taken as text.
         for key in [key for key, why in left_out.items() if why == ID and not named_id(key)]:
             if all(isinstance(value, str | None) for value in columns[key]) and any(
                 value and not value.isdecimal() for value in columns[key]
@@ -147,14 +147,14 @@ def _named(fields: dict[str, Field]) -> dict[str, Field]:
 
 
 def _events(
-    file: str, model: ModelConfig, options: FileOptions, columns: dict[str, list[Any]], sample: Sample
+    file: str, model: ModelConfig, options: FileOptions, columns: dict[str, list[Any]], sample: FileSample
 ) -> tuple[list[Event], list[str]]:
     """The sample's labeled rows as `learn` will read them, and warnings about those that it will refuse."""
-    wanted = Wanted(model, options, labeled=True)
-    keys = [*wanted.fields, model.label]
+    matcher = ColumnMatcher(model, options, labeled=True)
+    keys = [*matcher.fields, model.label]
     values, bad = [columns[key] for key in keys], dict[int, str]()
     if sample.delimiter:
-        converter = Converter(file, wanted.kinds, options, sample.delimiter)
+        converter = CellConverter(file, matcher.kinds, options, sample.delimiter)
         cells = {key: cells_of(columns[key]) for key in keys}
         values, bad = converter.convert(cells, sample.lines.__getitem__)
     refused = sorted(sample.refused + [(sample.lines[row], str(reason)) for row, reason in bad.items()])
@@ -166,7 +166,7 @@ def _events(
     return events, [f"{file}, line {line}: {reason}" for line, reason in refused[:5]]
 
 
-def _doubts(label: str, classes: Counter[str], fields: dict[str, Field], events: list[Event]) -> list[str]:
+def _warnings(label: str, classes: Counter[str], fields: dict[str, Field], events: list[Event]) -> list[str]:
     warnings = lookalikes(classes)
     if len(classes) == 1:
         warnings.append(f"Every row has the label {listed(classes)}, so there is nothing to tell apart yet.")

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct, field
 
 from ...config.files import FileOptions
-from ..read.chunk import Chunk, Event, Refusals
+from ..read.chunk import Chunk, Event, RefusedLines
 from ..read.reader import read
 
 _MOST_ROWS = 10_000
@@ -17,7 +17,7 @@ _MOST_BYTES = 8 << 20
 _DEEPEST = 6
 
 
-class Sample(Struct):
+class FileSample(Struct):
     events: list[Event] = field(default_factory=list)
     """Shuffled."""
     lines: list[int] = field(default_factory=list)
@@ -26,14 +26,14 @@ class Sample(Struct):
     reaches: Counter[str] = field(default_factory=Counter)
     """For each top-level sparse vector, one more than its highest index in the whole file."""
     delimiter: str | None = None
-    refused: Refusals = field(default_factory=list)
+    refused: RefusedLines = field(default_factory=list)
     """The first few."""
 
 
-def draw(path: str, options: FileOptions, label: str) -> Sample:
+def draw(path: str, options: FileOptions, label: str) -> FileSample:
     """Every row is as likely to be drawn, so the file's order does not matter. The draw is repeatable."""
     chance = random.Random(0)
-    sample = Sample()
+    sample = FileSample()
     drawn: list[tuple[int, Event]] = []
     share, most = 1.0, 0
     for chunk in read(path, options, None, labeled=True, label=label):
@@ -74,12 +74,8 @@ def _note_reaches(chunk: Chunk, reaches: Counter[str]) -> None:
             reaches[key] = max(reaches[key], max((at + 1 for at in indices if type(at) is int), default=0))
 
 
-def columns_of(events: list[Event]) -> dict[str, list[Any]]:
-    """Each path's value in every event. An object that counts things stays whole."""
-    return _spread(events, "", 0)
-
-
-def _spread(objects: list[Any], prefix: str, depth: int) -> dict[str, list[Any]]:
+def columns_of(objects: list[Any], prefix: str = "", depth: int = 0) -> dict[str, list[Any]]:
+    """Each dotted path's value in every event. A map of counts is not split into paths."""
     columns: dict[str, list[Any]] = {}
     for key in dict.fromkeys(chain.from_iterable(filter(None, objects))):
         if prefix and "." in key:
@@ -93,7 +89,7 @@ def _spread(objects: list[Any], prefix: str, depth: int) -> dict[str, list[Any]]
             and set(map(type, present)) == {dict}
             and _is_record(present)
         ):
-            columns |= _spread(values, f"{prefix}{key}.", depth + 1)
+            columns |= columns_of(values, f"{prefix}{key}.", depth + 1)
         else:
             columns[prefix + key] = values
     return columns

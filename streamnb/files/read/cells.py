@@ -10,22 +10,22 @@ from ...config.spelling import canonical
 from ...errors import ConfigError
 from ...messages.quoting import argument, quoted
 from . import json_events, numbers
-from .columns import Kind
+from .columns import ColumnKind
 
 _decode_numbers = msgspec.json.Decoder(list[float | None]).decode
 
 
-class Converter:
+class CellConverter:
     """Converts one file's columns, and remembers the decimal mark that each has shown."""
 
-    def __init__(self, name: str, kinds: dict[str, Kind], options: FileOptions, delimiter: str) -> None:
+    def __init__(self, name: str, kinds: dict[str, ColumnKind], options: FileOptions, delimiter: str) -> None:
         self._name = name
         self._kinds = kinds
         self._na = frozenset(mark.strip() for mark in options.na)
         self._nulls = dict.fromkeys(numbers.MISSING | self._na, "null")
         self._given = options.decimal
         self._marks: dict[str, numbers.Mark] = {}
-        # Semicolons are what a spreadsheet writes where 1.234 is a thousand and more.
+        # Spreadsheets delimit with semicolons in the countries where 1.234 means 1234.
         self._expects_points = delimiter != ";"
 
     def convert(
@@ -42,16 +42,16 @@ class Converter:
         if kind == "number":
             return self._numbers(key, cells, bad)
         if kind == "counts":
-            return self._each(key, cells, self._counts, bad)
+            return self._distinct(key, cells, self._counts, bad)
         if kind == "label":
-            return self._each(key, cells, lambda cell: canonical(cell) or None, bad)
+            return self._distinct(key, cells, lambda cell: canonical(cell) or None, bad)
         if kind == "category":
-            return self._each(key, cells, lambda cell: None if cell in ("", "?") else cell, bad)
+            return self._distinct(key, cells, lambda cell: None if cell in ("", "?") else cell, bad)
         stripped = list(map(str.strip, cells))
         missing = self._na if kind == "text" else self._na | {""}
         return [None if cell in missing else cell for cell in stripped] if missing else stripped
 
-    def _each(
+    def _distinct(
         self, key: str, cells: list[str], convert: Callable[[str], Any], bad: dict[int, str]
     ) -> list[Any]:
         """Convert each distinct cell once. `convert` raises ValueError with what is wrong."""
@@ -76,7 +76,7 @@ class Converter:
         stripped = list(map(str.strip, cells))
         if (values := _plain_numbers(list(map(self._nulls.get, stripped, stripped)), mark)) is not None:
             return values
-        return self._each(key, cells, lambda cell: self._number(cell, mark), bad)
+        return self._distinct(key, cells, lambda cell: self._number(cell, mark), bad)
 
     def _number(self, cell: str, mark: numbers.Mark) -> Any:
         if cell in self._nulls:
@@ -102,7 +102,9 @@ class Converter:
             if self._kinds.get(key) == "number" and key not in self._marks:
                 joined = "".join(cells)
                 if "." in joined or "," in joined:
-                    mark, doubtful = numbers.evidence(cell for cell in cells if cell.strip() not in self._na)
+                    mark, doubtful = numbers.decimal_mark(
+                        cell for cell in cells if cell.strip() not in self._na
+                    )
                     if mark:
                         self._marks[key] = mark
                     elif doubtful:

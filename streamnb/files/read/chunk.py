@@ -13,7 +13,7 @@ ROW_CHARACTERS = 8 << 20
 TOO_LONG = f"the row is longer than the limit of {ROW_CHARACTERS:,} characters. Shorten or remove it."
 
 Event = dict[str, Any]
-Refusals = list[tuple[int, str]]
+RefusedLines = list[tuple[int, str]]
 
 
 class Chunk(Struct):
@@ -22,7 +22,7 @@ class Chunk(Struct):
     events: list[Event]
     lines: Sequence[int]
     """The line on which each event starts, or in Parquet its row, counted from 1."""
-    refused: Refusals = field(default_factory=list)
+    refused: RefusedLines = field(default_factory=list)
     """The line and the reason for each row that could not be read."""
     done_bytes: int = 0
     total_bytes: int | None = None
@@ -30,11 +30,11 @@ class Chunk(Struct):
     cells: list[list[str]] | None = None
     """With `keep_columns`, each event's cells as they were written, in the order of `header`."""
     warnings: list[str] = field(default_factory=list)
-    """Doubts about the whole file, each given once."""
+    """About the whole file. Each is in one chunk only."""
     delimiter: str | None = None
     """Set if the file is a table of text, whose cells have no types of their own."""
     as_written: bool = False
-    """The events are the file's own, whatever the model reads."""
+    """The events have all the file's keys, as in JSON, and not only those that the model reads."""
     set_aside: list[tuple[int, str, list[str]]] = field(default_factory=list)
     """With `keep_columns`, the line, reason and cells of each refused row that has cells."""
 

@@ -10,9 +10,10 @@ from ...config.model import ModelConfig
 from ...errors import ConfigError
 from ...features.field_type import CellForm
 from ...features.field_types import field_types
+from ...messages.events import PREVIOUS_LABEL
 from ...messages.quoting import listed, quoted
 
-Kind = CellForm | Literal["label", "plain"]
+ColumnKind = CellForm | Literal["label", "plain"]
 NAME_THEM = "Name the label and the fields under [model] in streamnb.toml, which `streamnb init` writes."
 
 
@@ -22,8 +23,8 @@ def loose(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", folded.strip())
 
 
-class Wanted:
-    """With no model, every column is wanted as it stands, and `label` is a name to look for in the header."""
+class ColumnMatcher:
+    """With no model, every column is read as it stands, and `label` is a name to look for in the header."""
 
     def __init__(
         self,
@@ -35,14 +36,15 @@ class Wanted:
     ) -> None:
         self.model = model
         self.labeled = labeled
-        self._late_labels = late_labels
+        self._late_id = model.id.partition(".")[0] if model and late_labels else None
         self.label = model.label if model else label
-        self.kinds: dict[str, Kind] = {}
+        self.kinds: dict[str, ColumnKind] = {}
+        """Each key that the model reads, and how its cells are converted."""
         self.fields: list[str] = []
         self._ignored = set(map(loose, options.ignore))
         if model:
             self.kinds = dict.fromkeys(filter(None, [model.id, model.time]), "plain")
-            self.kinds["previous_label"] = "label"
+            self.kinds[PREVIOUS_LABEL] = "label"
             if model.weight:
                 self.kinds[model.weight] = "number"
             self.kinds |= {one.source: one.cell_form for one in field_types(model).values()}
@@ -76,18 +78,14 @@ class Wanted:
         return dict(sorted(places.items(), key=lambda item: item[1]))
 
     def absent(self, found: Iterable[str]) -> tuple[str | None, list[str]]:
-        """What makes the file useless, if anything does, and the fields' columns that it lacks."""
+        """Why a file with only these keys cannot be used, if it cannot, and the fields that it lacks."""
         keys = set(found)
         lacking = [key for key in self.fields if key not in keys and key.partition(".")[0] not in keys]
         label = self.label
         if self.model and self.labeled and label and not {label, label.partition(".")[0]} & keys:
             return f"no label column {quoted(label)}", lacking
         if self.fields and len(lacking) == len(self.fields):
-            if (
-                self._late_labels
-                and self.model
-                and self.model.id.partition(".")[0] in {key.partition(".")[0] for key in keys}
-            ):
+            if self._late_id in {key.partition(".")[0] for key in keys}:
                 return None, []
             return f"none of the model's fields ({listed(self.fields)})", lacking
         return None, lacking

@@ -44,8 +44,8 @@ def parse(text: str, mark: Mark) -> float | None:
     return -number if signs and signs != ["+"] else number
 
 
-def evidence(cells: Iterable[str]) -> tuple[Mark | None, str | None]:
-    """The decimal mark that most of the telling cells use, and one cell that reads both ways, like 1,234."""
+def decimal_mark(cells: Iterable[str]) -> tuple[Mark | None, str | None]:
+    """The mark of most cells that read only one way, and one cell that reads both ways, like 1,234."""
     points = commas = 0
     doubtful = None
     for cell in dict.fromkeys(cells):

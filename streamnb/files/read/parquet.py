@@ -10,9 +10,9 @@ from typing import Any, BinaryIO
 
 from ...config.files import FileOptions
 from ...errors import ConfigError, StreamnbError
-from .cells import Converter
+from .cells import CellConverter
 from .chunk import CHUNK_ROWS, Chunk, cells_of, rows_of
-from .columns import Wanted
+from .columns import ColumnMatcher
 from .source import Source
 from .table import events_of
 
@@ -21,7 +21,11 @@ _CHUNK_BYTES = 2 << 20
 
 
 def read_parquet(
-    source: Source, blocks: Iterable[bytes] | None, options: FileOptions, wanted: Wanted, keep_columns: bool
+    source: Source,
+    blocks: Iterable[bytes] | None,
+    options: FileOptions,
+    matcher: ColumnMatcher,
+    keep_columns: bool,
 ) -> Iterator[Chunk]:
     """`blocks` are given where the source cannot be read in place: Parquet's index is at its end."""
     try:
@@ -34,23 +38,23 @@ def read_parquet(
             if blocks is not None:
                 file = stack.enter_context(tempfile.TemporaryFile())
                 file.writelines(blocks)
-            yield from _chunks(source, file, options, wanted, keep_columns)
+            yield from _chunks(source, file, options, matcher, keep_columns)
         except (pyarrow.ArrowException, OSError, OverflowError, UnicodeError) as error:
             raise StreamnbError(f"{source.name} cannot be read as Parquet: {error}") from None
 
 
 def _chunks(
-    source: Source, file: BinaryIO, options: FileOptions, wanted: Wanted, keep_columns: bool
+    source: Source, file: BinaryIO, options: FileOptions, matcher: ColumnMatcher, keep_columns: bool
 ) -> Iterator[Chunk]:
-    from pyarrow import parquet, types
+    from pyarrow import parquet
 
     table = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
     header: list[str] = table.schema_arrow.names
-    places = wanted.places(source.name, header)
-    roots = {key.partition(".")[0] for key in wanted.kinds if key not in places}
-    places |= {name: at for at, name in enumerate(header) if name in roots and not wanted.ignores(name)}
-    warnings = wanted.check(source.name, header, places)
-    converter = Converter(source.name, wanted.kinds, options, ",")
+    places = matcher.places(source.name, header)
+    roots = {key.partition(".")[0] for key in matcher.kinds if key not in places}
+    places |= {name: at for at, name in enumerate(header) if name in roots and not matcher.ignores(name)}
+    warnings = matcher.check(source.name, header, places)
+    converter = CellConverter(source.name, matcher.kinds, options, ",")
     count = table.metadata.num_rows
     stored_bytes = sum(table.metadata.row_group(at).total_byte_size for at in range(table.num_row_groups))
     batch_rows = max(
@@ -66,9 +70,7 @@ def _chunks(
         for key, at in places.items():
             column = batch.column(at if keep_columns else header[at])
             values[key] = _values(column)
-            kind = wanted.kinds.get(key)
-            is_string = types.is_string(column.type) or types.is_large_string(column.type)
-            if kind in ("number", "counts") and is_string:
+            if matcher.kinds.get(key) in ("number", "counts") and _is_string(column.type):
                 written[key] = cells_of(values[key])
         converted, bad = converter.convert(written, lines.__getitem__)
         values |= zip(written, converted, strict=True)
@@ -82,6 +84,10 @@ def _chunks(
         yield chunk
 
 
+def _is_string(kind: Any) -> bool:
+    return str(kind) in ("string", "large_string")
+
+
 def _values(column: Any) -> list[Any]:
     from pyarrow import compute, timestamp, types
 
@@ -89,12 +95,7 @@ def _values(column: Any) -> list[Any]:
     if types.is_timestamp(kind):
         column = column.cast(timestamp("us", kind.tz), safe=False)
     values: list[Any] = column.to_pylist()
-    if (
-        types.is_integer(kind)
-        or types.is_boolean(kind)
-        or types.is_string(kind)
-        or types.is_large_string(kind)
-    ):
+    if types.is_integer(kind) or types.is_boolean(kind) or _is_string(kind):
         return values
     if (types.is_float64(kind) or types.is_float32(kind)) and compute.all(compute.is_finite(column)).as_py():
         return values

@@ -12,7 +12,7 @@ from ...errors import ConfigError
 from ...messages.quoting import listed
 from . import json_events, parquet
 from .chunk import Chunk, Event, rows_of
-from .columns import NAME_THEM, Wanted
+from .columns import NAME_THEM, ColumnMatcher
 from .libsvm import FEATURES, read_libsvm
 from .source import Source, line_blocks
 from .table import read_table
@@ -61,7 +61,7 @@ def read(
     """
     with closing(Source(path)) as source:
         for chunk in _chunks(
-            source, options, Wanted(model, options, labeled, label, late_labels), keep_columns
+            source, options, ColumnMatcher(model, options, labeled, label, late_labels), keep_columns
         ):
             if chunk.events or chunk.refused or chunk.warnings:
                 chunk.done_bytes = chunk.done_bytes or source.done_bytes
@@ -69,7 +69,9 @@ def read(
                 yield chunk
 
 
-def _chunks(source: Source, options: FileOptions, wanted: Wanted, keep_columns: bool) -> Iterator[Chunk]:
+def _chunks(
+    source: Source, options: FileOptions, matcher: ColumnMatcher, keep_columns: bool
+) -> Iterator[Chunk]:
     blocks = source.blocks()
     first = next(blocks, b"")
     for magic, what in _UNREADABLE.items():
@@ -79,7 +81,7 @@ def _chunks(source: Source, options: FileOptions, wanted: Wanted, keep_columns: 
     blocks = chain([first], blocks)
     if named == "parquet" or (not options.format and first.startswith(parquet.MAGIC + b"\x15")):
         in_place = source.total_bytes is not None and not source.zipped
-        yield from parquet.read_parquet(source, None if in_place else blocks, options, wanted, keep_columns)
+        yield from parquet.read_parquet(source, None if in_place else blocks, options, matcher, keep_columns)
         return
     if source.total_bytes is not None:
         source.check_encoding(options.encoding)
@@ -91,14 +93,14 @@ def _chunks(source: Source, options: FileOptions, wanted: Wanted, keep_columns: 
     texts = chain([start], texts)
     form = options.format if options.format not in (None, "json") else _format(named, start[:100_000])
     if form in ("csv", "tsv"):
-        yield from read_table(source.name, line_blocks(texts), options, wanted, form == "tsv", keep_columns)
+        yield from read_table(source.name, line_blocks(texts), options, matcher, form == "tsv", keep_columns)
         return
 
     def parse(texts: Iterator[str]) -> Iterator[Chunk]:
         if form == "libsvm":
-            counts = [key for key in wanted.fields if wanted.kinds[key] == "counts"]
+            counts = [key for key in matcher.fields if matcher.kinds[key] == "counts"]
             features = counts[0] if len(counts) == 1 else FEATURES
-            return read_libsvm(line_blocks(texts), options.first_index, wanted.label or "label", features)
+            return read_libsvm(line_blocks(texts), options.first_index, matcher.label or "label", features)
         if form == "json":
             return json_events.read_values(source.name, texts)
         return json_events.read_lines(line_blocks(texts))
@@ -108,7 +110,9 @@ def _chunks(source: Source, options: FileOptions, wanted: Wanted, keep_columns: 
         # A key may first appear in the last event, and by then the output's header is written.
         header = dict.fromkeys(key for chunk in parse(texts) for key in _keys(chunk.events))
         texts = source.texts(source.blocks(), options.encoding)
-    yield from _finished(source, parse(texts), wanted, bool(options.ignore), header if keep_columns else None)
+    yield from _with_own_keys(
+        source, parse(texts), matcher, bool(options.ignore), header if keep_columns else None
+    )
 
 
 def _format(named: Format | None, start: str) -> Format:
@@ -124,28 +128,32 @@ def _keys(events: list[Event]) -> dict[str, None]:
     return dict.fromkeys(chain.from_iterable(events))
 
 
-def _finished(
-    source: Source, chunks: Iterator[Chunk], wanted: Wanted, ignoring: bool, header: dict[str, None] | None
+def _with_own_keys(
+    source: Source,
+    chunks: Iterator[Chunk],
+    matcher: ColumnMatcher,
+    ignoring: bool,
+    header: dict[str, None] | None,
 ) -> Iterator[Chunk]:
     """For formats whose events name their own keys: check those, keep them as cells and drop the ignored."""
     checked = False
     for chunk in chunks:
         if chunk.events and not checked:
             checked, keys = True, _keys(chunk.events)
-            fault, lacking = wanted.absent(keys)
-            # Each event stands alone, so those to come may differ, and a bad one is refused by itself.
+            fault, lacking = matcher.absent(keys)
+            # Only a warning: later events may have other keys, and each bad one is refused by itself.
             if fault:
                 chunk.warnings.append(
                     f"{source.name} starts with events that have {fault}: they have {listed(keys)}. {NAME_THEM}"
                 )
-            elif lacking and wanted.labeled and (source.total_bytes is not None or len(chunk.events) >= 100):
-                chunk.warnings += wanted.check(source.name, keys, keys)
+            elif lacking and matcher.labeled and (source.total_bytes is not None or len(chunk.events) >= 100):
+                chunk.warnings += matcher.check(source.name, keys, keys)
         if header is not None:
             header |= _keys(chunk.events)
             chunk.header = list(header)
             columns = [[event.get(key) for event in chunk.events] for key in header]
             chunk.cells = rows_of(columns) if columns else [[] for _ in chunk.events]
-        for key in filter(wanted.ignores, _keys(chunk.events) if ignoring else ()):
+        for key in filter(matcher.ignores, _keys(chunk.events) if ignoring else ()):
             for event in chunk.events:
                 event.pop(key, None)
         yield chunk

@@ -18,6 +18,7 @@ from .chunk import CHUNK_ROWS, ROW_CHARACTERS
 BLOCK_BYTES = 1 << 20
 _PIPE_WAIT_S = 0.2
 _MAGIC_BYTES = 4
+_MOST_CHECKED_BYTES = 1 << 30
 
 OVERLONG = "\0overlong\0"
 """Stands in for a line past the limit, which is never held in memory."""
@@ -26,7 +27,7 @@ Lines = tuple[int, list[str]]
 """The number of the first line, and consecutive lines without their endings."""
 
 
-def name_of(path: str) -> str:
+def display_name(path: str) -> str:
     return "standard input" if path == "-" else path
 
 
@@ -40,7 +41,7 @@ class Source:
     """An open input. A regular file is cut into the same blocks every time."""
 
     def __init__(self, path: str) -> None:
-        self.name = name_of(path)
+        self.name = display_name(path)
         self._owned = path != "-"
         try:
             self.file: BinaryIO = open(path, "rb") if self._owned else sys.stdin.buffer  # noqa: SIM115
@@ -116,18 +117,18 @@ class Source:
         if not member.eof:
             raise StreamnbError(f"{self.name} is a gzip file that was cut short. Copy it again.")
 
-    def check_encoding(self, encoding: str, most_bytes: int = 1 << 30) -> None:
+    def check_encoding(self, encoding: str) -> None:
         """Find a wrong encoding or a cut gzip in a regular file now, not once half of it is learned."""
-        decoder = codecs.getincrementaldecoder(encoding)()
+        decoder, left = codecs.getincrementaldecoder(encoding)(), _MOST_CHECKED_BYTES
         try:
             for block in self.blocks():
                 decoder.decode(block)
-                if (most_bytes := most_bytes - len(block)) < 0:
+                if (left := left - len(block)) < 0:
                     return
             decoder.decode(b"", True)
         except UnicodeError:
             for _ in self.texts(self.blocks(), encoding):
-                pass  # Raises, with the line.
+                pass  # `texts` raises the error, with its line number.
 
     def texts(self, blocks: Iterable[bytes], encoding: str) -> Iterator[str]:
         """Blocks as text in which every line ends in a line feed, less any byte-order mark."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ...errors import ConfigError
 from ...messages.quoting import quoted
-from .chunk import CHUNK_ROWS, ROW_CHARACTERS, TOO_LONG, Refusals
+from .chunk import CHUNK_ROWS, ROW_CHARACTERS, TOO_LONG, RefusedLines
 from .source import OVERLONG, Lines
 
 if TYPE_CHECKING:
@@ -21,12 +21,12 @@ QUOTES = {"double": '"', "single": "'", "none": None}
 _SAMPLE_ROWS = 500
 _DIGITS = re.compile(r"\d+")
 
-Rows = list[list[str]]
-Records = tuple[Rows, Sequence[int], Refusals]
+CellRows = list[list[str]]
+SplitRows = tuple[CellRows, Sequence[int], RefusedLines]
 """Rows, the line on which each starts, and the lines that gave none."""
 
 
-class Even(NamedTuple):
+class EvenRows(NamedTuple):
     """Rows of the header's width, end to end: a list for each would cost more than splitting them does."""
 
     cells: list[str]
@@ -50,7 +50,7 @@ def split(lines: Iterable[str], delimiter: str, quote: str | None, strict: bool 
     )
 
 
-class Splitter:
+class RowSplitter:
     """Splits one table, whose header has `widest` cells, with the last name in cell `width`."""
 
     def __init__(self, name: str, delimiter: str, quote: str | None, width: int, widest: int) -> None:
@@ -59,11 +59,12 @@ class Splitter:
         self._quote = quote
         self._width = width
         self._widest = widest
-        self._sample: Rows = []
+        self._sample: CellRows = []
+        # After a stray quote lines are parsed again. This bounds how many, or time could grow quadratically.
         self._spare_lines = 1_000_000
         self._padding = re.compile(f"(?<={quote}) +(?={re.escape(delimiter)}|$)")
 
-    def records(self, blocks: Iterable[Lines]) -> Iterator[Even | Records]:
+    def rows(self, blocks: Iterable[Lines]) -> Iterator[EvenRows | SplitRows]:
         held: list[str] = []
         after = 1
         for first, lines in blocks:
@@ -80,27 +81,30 @@ class Splitter:
                 lines, first = lines[taken:], first + taken
             held = []
             if lines:
-                records, held = self._carefully(lines, first, final=False)
+                records, held = self._row_by_row(lines, first, final=False)
                 yield records
         if held:
-            yield self._carefully(held, after - len(held), final=True)[0]
+            yield self._row_by_row(held, after - len(held), final=True)[0]
 
-    def _even(self, lines: list[str], first: int) -> tuple[Even, int] | None:
-        """The usual block, of well-formed rows, and how many lines those take: the last row may go on."""
+    def _even(self, lines: list[str], first: int) -> tuple[EvenRows, int] | None:
+        """The quick way, or None if a row is malformed. Also the lines used, which omit an unfinished row."""
         quote = self._quote
         if self._delimiter == " " or self._width != self._widest or OVERLONG in lines:
             return None
-        hard = [at for at, line in enumerate(lines) if quote in line] if quote else []
-        odd = [at for at in hard if lines[at].count(quote) % 2] if quote else []
-        if odd and (joined := self._even_with_breaks(lines, first, hard, odd)):
+        with_quotes = [at for at, line in enumerate(lines) if quote in line] if quote else []
+        odd = [at for at in with_quotes if lines[at].count(quote) % 2] if quote else []
+        if odd and (joined := self._even_with_breaks(lines, first, with_quotes, odd)):
             return joined
-        cells = self._even_cells(lines, hard)
-        return None if cells is None else (Even(cells, range(first, first + len(lines))), len(lines))
+        cells = self._even_cells(lines, with_quotes)
+        return None if cells is None else (EvenRows(cells, range(first, first + len(lines))), len(lines))
 
     def _even_with_breaks(
-        self, lines: list[str], first: int, hard: list[int], odd: list[int]
-    ) -> tuple[Even, int] | None:
-        """Takes the lines with an `odd` number of quotes to open and close cells by turns. The parser checks that."""
+        self, lines: list[str], first: int, with_quotes: list[int], odd: list[int]
+    ) -> tuple[EvenRows, int] | None:
+        """As `_even`, where cells have line breaks in them.
+
+        Assumes that the lines with an `odd` number of quotes alternately open and close a cell.
+        """
         taken = odd[-1] if len(odd) % 2 else len(lines)
         spans = list(zip(odd[::2], odd[1::2], strict=False))
         rows: list[str] = []
@@ -110,7 +114,10 @@ class Splitter:
         at = 0
         for start, last in [*spans, (taken, None)]:
             shift = len(rows) - at
-            places += [line + shift for line in hard[bisect_left(hard, at) : bisect_left(hard, start)]]
+            places += [
+                line + shift
+                for line in with_quotes[bisect_left(with_quotes, at) : bisect_left(with_quotes, start)]
+            ]
             rows += lines[at:start]
             numbers += range(first + at, first + start)
             if last is not None:
@@ -125,21 +132,21 @@ class Splitter:
             row = cells[place * self._width : (place + 1) * self._width]
             if self._swallows_rows(row, lines[start : last + 1]):
                 return None
-        return Even(cells, numbers), taken
+        return EvenRows(cells, numbers), taken
 
-    def _even_cells(self, lines: list[str], hard: list[int]) -> list[str] | None:
-        """The cells, if each line is one well-formed row. Only the `hard` ones, with a quote, need a parser."""
+    def _even_cells(self, lines: list[str], with_quotes: list[int]) -> list[str] | None:
+        """The cells, if each line is one well-formed row. Only those `with_quotes` need a parser."""
         delimiter, quote, width = self._delimiter, self._quote, self._width
         try:
-            parsed = list(split(map(lines.__getitem__, hard), delimiter, quote))
+            parsed = list(split(map(lines.__getitem__, with_quotes), delimiter, quote))
         except csv.Error:
             return None
-        if len(parsed) < len(hard) or set(map(len, parsed)) - {width}:
+        if len(parsed) < len(with_quotes) or set(map(len, parsed)) - {width}:
             return None
-        if len(hard) == len(lines):
+        if len(with_quotes) == len(lines):
             return list(chain.from_iterable(parsed))
         easy, blank = lines.copy(), delimiter * (width - 1)
-        for at in hard:
+        for at in with_quotes:
             easy[at] = blank
         # A line feed between the rows comes out as a cell, and shows whether each had the right width.
         cells = f"{delimiter}\n{delimiter}".join(easy).split(delimiter)
@@ -147,15 +154,15 @@ class Splitter:
         if len(cells) + 1 != len(lines) * (width + 1) or cells[ends].count("\n") + 1 != len(lines):
             return None
         del cells[ends]
-        for at, row in zip(hard, parsed, strict=True):
+        for at, row in zip(with_quotes, parsed, strict=True):
             cells[at * width : (at + 1) * width] = row
         return cells
 
-    def _carefully(self, lines: list[str], first: int, final: bool) -> tuple[Records, list[str]]:
-        """Also gives the last lines, if they begin a row that the next block may finish."""
-        rows: Rows = []
+    def _row_by_row(self, lines: list[str], first: int, final: bool) -> tuple[SplitRows, list[str]]:
+        """The slow way. Also returns the last lines, if they begin a row that the next block may finish."""
+        rows: CellRows = []
         numbers: list[int] = []
-        refused: Refusals = []
+        refused: RefusedLines = []
         at = 0
         try:
             while at < len(lines):
@@ -180,8 +187,8 @@ class Splitter:
                     at = end
         except _Unfinished:
             if len(lines) - at > CHUNK_ROWS or sum(map(len, lines[at:])) > ROW_CHARACTERS:
-                (more, at_lines, worse), _ = self._carefully(lines[at : at + 1], first + at, final=True)
-                rest, held = self._carefully(lines[at + 1 :], first + at + 1, final)
+                (more, at_lines, worse), _ = self._row_by_row(lines[at : at + 1], first + at, final=True)
+                rest, held = self._row_by_row(lines[at + 1 :], first + at + 1, final)
                 return (
                     rows + more + rest[0],
                     [*numbers, *at_lines, *rest[1]],

@@ -7,13 +7,13 @@ from typing import Any
 
 from ...config.files import FileOptions
 from ...messages.quoting import counted, quoted
-from .cells import Converter
-from .chunk import Chunk, Event, Refusals
-from .columns import Wanted, loose
-from .layout import NO_HEADER, SAMPLE_LINES, Layout, find_layout
+from .cells import CellConverter
+from .chunk import Chunk, Event, RefusedLines
+from .columns import ColumnMatcher, loose
+from .header import NO_HEADER, SAMPLE_LINES, TableLayout, find_layout
 from .numbers import parse
 from .source import Lines
-from .splitting import QUOTES, Even, Records, Rows, Splitter
+from .splitting import QUOTES, CellRows, EvenRows, RowSplitter, SplitRows
 
 _CELL_ENDS = re.compile(r'[,;|\t"]')
 _TOTALS = frozenset(
@@ -22,18 +22,23 @@ _TOTALS = frozenset(
 
 
 def read_table(
-    name: str, blocks: Iterator[Lines], options: FileOptions, wanted: Wanted, tabs: bool, keep_columns: bool
+    name: str,
+    blocks: Iterator[Lines],
+    options: FileOptions,
+    matcher: ColumnMatcher,
+    tabs: bool,
+    keep_columns: bool,
 ) -> Iterator[Chunk]:
-    """`tabs` says that the file's name suggests them."""
+    """`tabs` says that the file's name suggests tabs as the delimiter."""
     top = next(blocks, (1, []))
-    blocks, skip = chain([top], blocks), _lines_to_skip(top[1], options, wanted)
+    blocks, skip = chain([top], blocks), _lines_to_skip(top[1], options, matcher)
     first, lines = skip + 1, list[str]()
-    names = [key.casefold() for key in wanted.kinds]
+    names = [key.casefold() for key in matcher.kinds]
     for number, block in blocks:
         lines += block[max(first - number, 0) :]
         if not any(map(str.strip, lines)):
             first, lines = first + len(lines), []
-        # A slow pipe's first rows are not held back for a full sample once the header may be among them.
+        # A slow pipe may take long to fill the sample, so stop as soon as the header may have come.
         elif (
             len(lines) >= SAMPLE_LINES
             or options.columns
@@ -41,25 +46,27 @@ def read_table(
         ):
             break
     blank = next((at for at, line in enumerate(lines) if line.strip()), 0)
-    layout = find_layout(name, lines[blank : blank + SAMPLE_LINES], first + blank - 1, options, wanted, tabs)
+    layout = find_layout(name, lines[blank : blank + SAMPLE_LINES], first + blank - 1, options, matcher, tabs)
     if layout is None:
         return
-    table = _Table(name, layout, options, wanted, keep_columns)
-    last_skipped = "".join(top[1][skip - 1 : skip]) if skip and options.columns and not wanted.labeled else ""
+    table = _Table(name, layout, options, matcher, keep_columns)
+    last_skipped = (
+        "".join(top[1][skip - 1 : skip]) if skip and options.columns and not matcher.labeled else ""
+    )
     if last_skipped.strip() and last_skipped.count(layout.delimiter) + 1 >= layout.width:
         table.warnings.append(
             f"{name}, line {skip}: skip = {skip} drops {quoted(last_skipped)}. If that is a row, pass --skip 0."
         )
     body = blank + layout.body
-    splitter = Splitter(name, layout.delimiter, QUOTES[options.quote], layout.width, len(layout.header))
-    yield from map(table.chunk, splitter.records(chain([(first + body, lines[body:])], blocks)))
+    splitter = RowSplitter(name, layout.delimiter, QUOTES[options.quote], layout.width, len(layout.header))
+    yield from map(table.chunk, splitter.rows(chain([(first + body, lines[body:])], blocks)))
 
 
-def _lines_to_skip(lines: list[str], options: FileOptions, wanted: Wanted) -> int:
-    """`skip` may have been saved for a file with a longer title, and is not allowed to drop the only header."""
-    if not options.skip or options.columns or not wanted.fields:
+def _lines_to_skip(lines: list[str], options: FileOptions, matcher: ColumnMatcher) -> int:
+    """`skip`, but never past the header: the setting may be meant for a file with a longer title."""
+    if not options.skip or options.columns or not matcher.fields:
         return options.skip
-    names = set(map(loose, wanted.fields))
+    names = set(map(loose, matcher.fields))
     headers = [
         at
         for at, line in enumerate(lines[: min(options.skip, SAMPLE_LINES) + 30])
@@ -82,27 +89,27 @@ def events_of(keys: Sequence[str], columns: Sequence[Sequence[Any]]) -> list[Eve
 
 class _Table:
     def __init__(
-        self, name: str, layout: Layout, options: FileOptions, wanted: Wanted, keep_columns: bool
+        self, name: str, layout: TableLayout, options: FileOptions, matcher: ColumnMatcher, keep_columns: bool
     ) -> None:
         self._layout = layout
         self._width = layout.width
         self._header = layout.header[: self._width]
         self._keep_columns = keep_columns
-        self._places = wanted.places(name, self._header)
-        self.warnings = wanted.check(name, self._header, self._places, NO_HEADER)
-        self._converter = Converter(name, wanted.kinds, options, layout.delimiter)
+        self._places = matcher.places(name, self._header)
+        self.warnings = matcher.check(name, self._header, self._places, NO_HEADER)
+        self._converter = CellConverter(name, matcher.kinds, options, layout.delimiter)
         last = [key for key, place in self._places.items() if place == self._width - 1]
-        ends_in_text = any(wanted.kinds.get(key, "text") == "text" for key in last)
+        ends_in_text = any(matcher.kinds.get(key, "text") == "text" for key in last)
         # A spreadsheet that split a text at its commas saved the pieces in unnamed columns.
         self._spill_width = len(layout.header) if ends_in_text else 0
         self._whole_lines = len(layout.header) == 1
         self._totals_are_data = False
         self._odd_starts = {"", self._header[0].strip(), "\ufeff" + self._header[0], *_TOTALS}
 
-    def chunk(self, records: Even | Records) -> Chunk:
-        refused: Refusals = []
+    def chunk(self, split: EvenRows | SplitRows) -> Chunk:
+        refused: RefusedLines = []
         width = self._width
-        cells, lines = records if isinstance(records, Even) else self._evened(records, refused)
+        cells, lines = split if isinstance(split, EvenRows) else self._evened(split, refused)
         # Blank rows, totals and the headers of files that were joined all show in the first column.
         odd = self._odd_starts.intersection(map(str.strip, cells[::width]))
         if odd - _TOTALS:
@@ -123,7 +130,7 @@ class _Table:
         chunk.refuse(bad)
         return chunk
 
-    def _rows(self, cells: list[str]) -> Rows:
+    def _rows(self, cells: list[str]) -> CellRows:
         return [cells[at : at + self._width] for at in range(0, len(cells), self._width)]
 
     def _ends_in_totals(self, cells: list[str]) -> bool:
@@ -140,13 +147,13 @@ class _Table:
             return True
         return [cell.strip().lstrip("\ufeff") for cell in row] != [name.strip() for name in self._header]
 
-    def _evened(self, records: Records, refused: Refusals) -> Even:
+    def _evened(self, split: SplitRows, refused: RefusedLines) -> EvenRows:
         """The rows that have the header's width, or can be given it without a guess."""
-        rows, lines, unsplit = records
+        rows, lines, unsplit = split
         refused += unsplit
         width, delimiter = self._width, self._layout.delimiter
         if set(map(len, rows)) == {width}:
-            return Even(list(chain.from_iterable(rows)), lines)
+            return EvenRows(list(chain.from_iterable(rows)), lines)
         even: list[str] = []
         numbers = []
         for row, line in zip(rows, lines, strict=True):
@@ -167,4 +174,4 @@ class _Table:
                 refused.append(
                     (line, f"{quoted(delimiter.join(row))} has {cells} for {width} columns. {remedy}")
                 )
-        return Even(even, numbers)
+        return EvenRows(even, numbers)

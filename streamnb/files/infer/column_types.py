@@ -23,7 +23,7 @@ _AMOUNT_WORD = re.compile(
     r"|\w*(betrag|preis|gehalt|summe)|montant|prix|salaire|importe|precio|monto|salario|valor"
 )
 _UNITS = {"in", "cents", "usd", "eur", "gbp", "chf", "jpy", "inr", "net", "gross", "kg", "km", "ms"}
-# How prices and salaries end.
+# The last two digits that prices and salaries tend to have.
 _ROUND_ENDINGS = {0, 50, 90, 95, 99}
 _TIME_WORDS = {"time", "timestamp", "ts", "date", "at", "created", "updated", "modified"}
 _DATE_WORDS = {"date", "datum", "fecha", "dob", "birthdate", "birthday"}
@@ -49,8 +49,8 @@ def named_id(name: str) -> bool:
     return words[-1] in _ID_WORDS or words[0] in _ID_WORDS
 
 
-def names_rows(name: str, values: list[Any], is_first: bool) -> bool:
-    """Whether a column of ids is the rows' own. It is copied to each prediction, as a phone number must not be."""
+def is_row_id(name: str, values: list[Any], is_first: bool) -> bool:
+    """Whether a column can be `model.id`. That is copied to each prediction, so no phone or email will do."""
     words = _words(name)
     is_contact = any(map(_PHONE_WORD.fullmatch, words)) or any("@" in str(value) for value in values)
     is_likely = named_id(name) or ((is_first or words[-1] in _WEAK_ID_WORDS) and not is_contact)
@@ -87,7 +87,7 @@ def guess(name: str, values: list[Any], written: bool, rows: int) -> Field | str
         )
     number = _written_number(name, present, rows)
     if number and not written:
-        # Downstream a string is never a number, and as a category each amount would stand alone.
+        # A number field refuses JSON strings, and as a category each amount would occur only once.
         is_amount = (
             number == Field("number")
             and any("." in cell for cell in present)
@@ -131,7 +131,7 @@ def _written_number(name: str, cells: list[str], rows: int) -> Field | str | Non
     distinct = dict.fromkeys(cells)
     if not all(len(cell) < 50 for cell in distinct):
         return None
-    mark = numbers.evidence(distinct)[0] or "."
+    mark = numbers.decimal_mark(distinct)[0] or "."
     parsed = {cell: numbers.parse(cell, mark) for cell in distinct}
     amounts = [amount for cell in cells if (amount := parsed[cell]) is not None]
     words = sum(amount is None for amount in parsed.values())
@@ -173,7 +173,7 @@ def _numeric(name: str, amounts: list[float], rows: int) -> Field | str:
 
 
 def fixed_digits(name: str, amounts: list[float]) -> int:
-    """The length of whole numbers that, as codes do, all have the same and are seldom round. Otherwise 0."""
+    """The digits in each number if they look like codes: whole, equally long and seldom round. Else 0."""
     distinct = set(amounts)
     if _named_amount(name) or len(amounts) < 5 or min(distinct) < 0 or any(amount % 1 for amount in distinct):
         return 0
@@ -183,7 +183,7 @@ def fixed_digits(name: str, amounts: list[float]) -> int:
 
 
 def _named_amount(name: str) -> bool:
-    """As "order total" and "price (EUR)" are, but "cost centre" and "sales region" are not."""
+    """Whether it names an amount: "order total" and "price (EUR)" do, but "cost centre" does not."""
     words = [word for word in _words(name) if word not in _UNITS and not word.isdecimal()]
     return bool(words and _AMOUNT_WORD.fullmatch(words[-1])) or words[:1] in (["amount"], ["total"])
 
@@ -193,7 +193,7 @@ def named_code(name: str) -> bool:
 
 
 def _code(name: str, values: list[Any]) -> Field | str:
-    """Digits that name something rather than measure it."""
+    """For values that name something, as postcodes do: a category, or an id if they seldom repeat."""
     share = len(set(values)) / len(values)
     if named_code(name) and not named_id(name):
         return ID if share > 0.95 and len(values) >= 1000 else Field("category")
