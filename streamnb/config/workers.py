@@ -8,8 +8,6 @@ from msgspec.structs import force_setattr
 
 from .section import Secret, Section, seconds
 
-FIRST_METRICS_PORT = 9470
-
 
 class FeedbackConfig(Section, frozen=True):
     window: str | float | None = None
@@ -29,7 +27,7 @@ class FeedbackConfig(Section, frozen=True):
 
 class DeadLettersConfig(Section, frozen=True):
     payload: bool = True
-    """False keeps everything that the sender wrote out of the letters."""
+    """With False, a dead letter holds nothing that the sender wrote."""
     max_share: Annotated[float, Meta(ge=0, le=1)] | None = None
     """A worker halts rather than refuse more than this share of its latest events."""
     window: Annotated[int, Meta(ge=1)] = 100
@@ -51,7 +49,7 @@ class MetricsConfig(Section, frozen=True):
     enabled: bool = True
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] | None = None
-    """By default the first free one from FIRST_METRICS_PORT up. With 0 the system chooses."""
+    """By default the first free one from 9470 up. With 0 the system chooses."""
     stuck_after: str | float = "3m"
     """A loop that has not come round for this long fails /healthz. A first batch may wait for the compiler."""
 

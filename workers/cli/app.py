@@ -30,35 +30,44 @@ Command = Callable[..., None]
 
 
 @dataclass(frozen=True)
-class Flag:
+class Override:
+    """A flag that overrides the setting with the dotted name `key`."""
+
     key: str
-    """The dotted setting that it overrides."""
     kind: Any
     metavar: str
     help: str
 
 
 _SHARED = {
-    "config": Flag("", str, "FILE", "The configuration. [default: streamnb.toml, or STREAMNB_CONFIG]"),
-    "model": Flag("model.name", str, "NAME", "The model's name. [STREAMNB_MODEL]"),
-    "kafka": Flag("kafka.servers", str, "HOST:PORT", "Kafka's servers. [STREAMNB_KAFKA]"),
-    "redis": Flag("redis.url", str, "URL", "Redis's address. [STREAMNB_REDIS]"),
-    "home": Flag("home", str, "FOLDER", "The embedded backend's folder. [STREAMNB_HOME]"),
+    "config": Override("", str, "FILE", "The configuration. [default: streamnb.toml, or STREAMNB_CONFIG]"),
+    "model": Override("model.name", str, "NAME", "The model's name. [STREAMNB_MODEL]"),
+    "kafka": Override("kafka.servers", str, "HOST:PORT", "Kafka's servers. [STREAMNB_KAFKA]"),
+    "redis": Override("redis.url", str, "URL", "Redis's address. [STREAMNB_REDIS]"),
+    "home": Override("home", str, "FOLDER", "The embedded backend's folder. [STREAMNB_HOME]"),
 }
 LOG_FLAGS = {
-    "log_format": Flag("log_format", str, "FORMAT", "text or json. [default: text, or STREAMNB_LOG_FORMAT]"),
+    "log_format": Override(
+        "log_format", str, "FORMAT", "text or json. [default: text, or STREAMNB_LOG_FORMAT]"
+    ),
+}
+WEB_FLAGS = {
+    "host": Override(
+        "web.host", str, "ADDRESS", "Any but loopback needs STREAMNB_TOKEN. [default: 127.0.0.1]"
+    ),
+    "port": Override("web.port", int, "PORT", "The port; 0 takes any free one. [default: 8000]"),
 }
 FILE_FLAGS = {
-    "format": Flag("files.format", str, "FORMAT", "csv, tsv, jsonl, json, parquet or libsvm."),
-    "encoding": Flag("files.encoding", str, "NAME", "The text's encoding. [default: utf-8]"),
-    "columns": Flag("files.columns", list[str], "A,B,...", "The columns of a table that has no header."),
-    "skip": Flag("files.skip", int, "N", "Lines to drop from the top of a table."),
-    "na": Flag("files.na", list[str], "TEXT", "A cell that means a missing value. May be repeated."),
-    "ignore": Flag("files.ignore", list[str], "A,B,...", "Columns to leave out."),
-    "delimiter": Flag("files.delimiter", str, "CHARACTER", 'What separates cells, such as ";" or tab.'),
-    "decimal": Flag("files.decimal", str, "MARK", 'The decimal mark, "." or ",".'),
-    "quote": Flag("files.quote", str, "KIND", "How cells are quoted: double, single or none."),
-    "first_index": Flag("files.first_index", int, "0|1", "A LIBSVM file's first index."),
+    "format": Override("files.format", str, "FORMAT", "csv, tsv, jsonl, json, parquet or libsvm."),
+    "encoding": Override("files.encoding", str, "NAME", "The text's encoding. [default: utf-8]"),
+    "columns": Override("files.columns", list[str], "A,B,...", "The columns of a table that has no header."),
+    "skip": Override("files.skip", int, "N", "Lines to drop from the top of a table."),
+    "na": Override("files.na", list[str], "TEXT", "A cell that means a missing value. May be repeated."),
+    "ignore": Override("files.ignore", list[str], "A,B,...", "Columns to leave out."),
+    "delimiter": Override("files.delimiter", str, "CHARACTER", 'What separates cells, such as ";" or tab.'),
+    "decimal": Override("files.decimal", str, "MARK", 'The decimal mark, "." or ",".'),
+    "quote": Override("files.quote", str, "KIND", "How cells are quoted: double, single or none."),
+    "first_index": Override("files.first_index", int, "0|1", "A LIBSVM file's first index."),
 }
 
 
@@ -92,22 +101,16 @@ class Invocation:
             yield backend
 
 
-def _parameters(flags: dict[str, Flag]) -> list[inspect.Parameter]:
-    return [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[
-                flag.kind | None,
-                typer.Option(f"--{name.replace('_', '-')}", metavar=flag.metavar, help=flag.help),
-            ],
-        )
-        for name, flag in flags.items()
-    ]
+def _parameter(name: str, kind: Any, **options: Any) -> inspect.Parameter:
+    annotation = Annotated[kind | None, typer.Option(f"--{name.replace('_', '-')}", **options)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def _settings(flags: dict[str, Flag], given: dict[str, Any]) -> dict[str, Any]:
+def _parameters(flags: dict[str, Override]) -> list[inspect.Parameter]:
+    return [_parameter(name, flag.kind, metavar=flag.metavar, help=flag.help) for name, flag in flags.items()]
+
+
+def _settings(flags: dict[str, Override], given: dict[str, Any]) -> dict[str, Any]:
     """Take the flags' values out of a command's arguments."""
     settings = {}
     for name, flag in flags.items():
@@ -120,7 +123,7 @@ def _settings(flags: dict[str, Flag], given: dict[str, Any]) -> dict[str, Any]:
 
 
 def command(
-    flags: dict[str, Flag] | None = None,
+    flags: dict[str, Override] | None = None,
     group: typer.Typer = app,
     name: str | None = None,
     log_level: int = logging.WARNING,
@@ -144,6 +147,7 @@ def command(
 
 
 def _with_parameters(function: Command, parameters: list[inspect.Parameter]) -> Command:
+    """Typer reads a command's flags from its signature, so this is how commands share them."""
     context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
     function.__signature__ = inspect.Signature([context, *parameters])  # type: ignore[attr-defined]
     function.__annotations__ = {parameter.name: parameter.annotation for parameter in [context, *parameters]}
@@ -163,14 +167,7 @@ def _root(context: typer.Context, **arguments: Any) -> None:
     context.obj = _settings(_SHARED, arguments)
 
 
-_VERSION = inspect.Parameter(
-    "version",
-    inspect.Parameter.KEYWORD_ONLY,
-    default=False,
-    annotation=Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
-    ],
-)
+_VERSION = _parameter("version", bool, callback=_print_version, is_eager=True, help="Show the version.")
 app.callback()(_with_parameters(_root, [*_parameters(_SHARED), _VERSION]))
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]

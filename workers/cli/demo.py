@@ -8,16 +8,15 @@ import typer
 
 from streamnb.errors import ConfigError
 
-from .app import Invocation, command
-from .roles import stop_signal
-from .serve import PORT_FLAG, require_extra
+from ..runtime.signals import StopSignal
+from .app import WEB_FLAGS, Invocation, command
 from .terminal import say
 
 _SECONDS, _WEB_SECONDS = 15, 1800
 
 
-# The stream has mistakes on purpose, and the dashboard shows them.
-@command(PORT_FLAG, log_level=logging.ERROR)
+# No warnings are logged, since the stream has bad events on purpose.
+@command({"port": WEB_FLAGS["port"]}, log_level=logging.ERROR)
 def demo(
     call: Invocation,
     seconds: Annotated[
@@ -43,8 +42,7 @@ def demo(
 
 
 def _in_browser(port: int | None, seconds: float) -> None:
-    stop = stop_signal()
-    require_extra()
+    stop = StopSignal()
     from ..demo.dashboard import show
 
     say(

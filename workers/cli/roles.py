@@ -1,22 +1,22 @@
 """The commands that run workers."""
 
-import _thread
 import importlib
 import logging
 import os
-import signal
-import threading
 from typing import Annotated
 
 import typer
 
 from ..runtime import exit_status
-from .app import LOG_FLAGS, Flag, Invocation, command
+from ..runtime.signals import StopSignal
+from .app import LOG_FLAGS, Invocation, Override, command
 from .terminal import exiting_on_error
 
 _FLAGS = {
-    "metrics_host": Flag("metrics.host", str, "HOST", "Where /metrics listens. [default: 127.0.0.1]"),
-    "metrics_port": Flag("metrics.port", int, "PORT", "Its port. [default: the first free one from 9470]"),
+    "metrics_host": Override("metrics.host", str, "HOST", "Where /metrics listens. [default: 127.0.0.1]"),
+    "metrics_port": Override(
+        "metrics.port", int, "PORT", "Its port. [default: the first free one from 9470]"
+    ),
     **LOG_FLAGS,
 }
 
@@ -27,29 +27,8 @@ AcceptGap = Annotated[
 Supervised = Annotated[bool, typer.Option("--supervised", hidden=True)]
 
 
-class StopSignal(threading.Event):
-    signalled = False
-    """Whether a signal set it, rather than a worker that had caught up."""
-
-
-def stop_signal() -> StopSignal:
-    """Set by SIGTERM or Ctrl-C. A second Ctrl-C ends the process at once."""
-    stop = StopSignal()
-
-    def handle(number: int, _: object) -> None:
-        stop.signalled = True
-        if number == signal.SIGINT:
-            signal.signal(number, signal.SIG_DFL)
-        # The interrupted code may hold the event's lock, so another thread has to set it.
-        _thread.start_new_thread(stop.set, ())
-
-    signal.signal(signal.SIGTERM, handle)
-    signal.signal(signal.SIGINT, handle)
-    return stop
-
-
 def _work(call: Invocation, role: str, supervised: bool, **options: bool) -> None:
-    stop = stop_signal()
+    stop = StopSignal()
     if supervised:
         from ..runtime.supervisor import stop_with_parent
 
@@ -103,7 +82,7 @@ def run(
 
     from ..runtime.supervisor import Supervisor
 
-    stop = stop_signal()
+    stop = StopSignal()
     with call.backend() as backend:
         # A wrong address or setting is reported once here, not by every child.
         backend.journal.open(call.config.model.fold_settings())

@@ -10,9 +10,9 @@ import typer
 
 from streamnb.errors import UnavailableError
 
+from ..runtime.signals import StopSignal
 from .app import AsJson, Invocation, command
 from .evaluate import report_rows
-from .roles import stop_signal
 from .terminal import emit, live, printable, say, show
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def _readings(backend: "Backend", watch: bool) -> Iterator[dict[str, Any] | str]
     """A watch that has begun outlasts an outage, and gives its cause in place of the facts."""
     from streamnb.reports.status import status
 
-    stop = stop_signal() if watch else None
+    stop = StopSignal() if watch else None
     for number in itertools.count():
         try:
             yield status(backend)

@@ -9,13 +9,16 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from streamnb.errors import StreamnbError
 
 from ..runtime import exit_status
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _JSON = msgspec.json.Encoder()
@@ -51,22 +54,24 @@ def emit(results: Iterable[Any]) -> None:
     sys.stdout.buffer.flush()
 
 
-def show(*renderables: Any) -> None:
-    """Tables and text for people, with nothing in them taken as markup."""
+def _console(stderr: bool = False) -> "Console":
+    """One that takes nothing in users' text as markup."""
     from rich.console import Console
 
-    console = Console(markup=False, emoji=False, highlight=False)
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def show(*renderables: Any) -> None:
+    """Tables and text for people."""
     for renderable in renderables:
-        console.print(renderable)
+        _console().print(renderable)
 
 
 def live(frames: Iterable[Any]) -> None:
     """As `show`, on a terminal, with each in the place of the last."""
-    from rich.console import Console
     from rich.live import Live
 
-    console = Console(markup=False, emoji=False, highlight=False)
-    with Live(console=console, auto_refresh=False) as display:
+    with Live(console=_console(), auto_refresh=False) as display:
         for frame in frames:
             display.update(frame, refresh=True)
 
@@ -119,14 +124,13 @@ def progress(what: str, shown: bool = True) -> Iterator[Callable[[float, float |
         yield lambda done, total, note: None
         return
     from rich import progress as bars
-    from rich.console import Console
 
     title, note_column = (
         bars.TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[note]}")
     )
     columns = bars.SpinnerColumn(), title, bars.BarColumn(), note_column, bars.TimeElapsedColumn()
     with bars.Progress(
-        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+        *columns, console=_console(stderr=True), transient=True, redirect_stdout=False
     ) as display:
         task = display.add_task(printable(what), total=None, note="")
         yield lambda done, total, note: display.update(task, completed=done, total=total, note=note)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from ..runtime.signals import StopSignal
 from .app import FILE_FLAGS, Files, Invocation, command
 from .inputs import Inputs
-from .roles import stop_signal
 from .terminal import say
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def tail(
     """Print a topic as JSON Lines."""
     from streamnb.broker.reading import read
 
-    stop = stop_signal()
+    stop = StopSignal()
     name = getattr(call.config.topics, topic.replace("-", "_"))
     with call.backend() as backend:
         held = backend.topic(name)

@@ -5,7 +5,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from typing import Any
 
@@ -36,20 +36,14 @@ def show(web: dict[str, Any], seconds: float, stop: threading.Event, announce: C
     with tempfile.TemporaryDirectory(prefix="streamnb-demo-") as home:
         # A model that forgets recovers from drift.
         config = build(Config, {"model": {"name": "demo", "half_life": "15s"}, "home": home, "web": web})
-        feeding: list[Future[None]] = []
-
-        def start(url: str) -> None:
-            announce(url)
-            feeding.append(thread.submit(_feed, config, seconds, stop))
-            feeding[0].add_done_callback(lambda _: stop.set())
-
         with Backend(config) as backend, ThreadPoolExecutor(1, "stream") as thread:
+            feeding = thread.submit(_feed, config, seconds, stop)
+            feeding.add_done_callback(lambda _: stop.set())
             try:
-                serve(backend, stop, start)
+                serve(backend, stop, announce)
             finally:
                 stop.set()
-        for future in feeding:
-            future.result()
+        feeding.result()
 
 
 def _feed(config: Config, seconds: float, stop: threading.Event) -> None:

@@ -1,10 +1,10 @@
 """The demo: real workers on a temporary embedded backend, fed by a synthetic stream."""
 
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -33,19 +33,14 @@ _FIRST_LABELS, _MOST_LABELS, _GROWTH = 20, 20_000, 1.15
 _BARS = "▁▂▃▄▅▆▇█"
 
 
-@dataclass(frozen=True)
-class Round:
-    version: int
-    examples: int
-    features: int
-    learned_per_s: float
-    scored_per_s: float
+class _Round(NamedTuple):
+    figures: dict[str, str]
     accuracy: float
     """On events that the model had not been taught."""
     example: str
 
 
-def rounds(backend: Backend, workers: LocalWorkers, tickets: Tickets) -> Iterator[Round]:
+def _rounds(backend: Backend, workers: LocalWorkers, tickets: Tickets) -> Iterator[_Round]:
     """Teach some tickets, ever more of them, then have others scored, and mark the predictions."""
     topics, encode = backend.config.topics, ENCODERS["msgpack"]
     for topic in topics.labeled, topics.events:
@@ -66,68 +61,53 @@ def rounds(backend: Backend, workers: LocalWorkers, tickets: Tickets) -> Iterato
             workers.check()
             answers |= {answer["id"]: answer for value in next(batches).values for answer in parse(value)}
         scored_s, summary = time.monotonic(), backend.journal.summary()
-        yield Round(
-            summary.version,
-            summary.examples,
-            summary.features,
-            len(lessons) / (learned_s - started_s),
-            len(quiz) / (scored_s - learned_s),
-            sum(answers[i]["label"] == ticket["label"] for i, ticket in enumerate(quiz)) / len(quiz),
-            f'"{quiz[0]["text"]}" → {answers[0]["label"]} ({answers[0]["probability"]:.0%})',
-        )
+        accuracy = sum(answers[i]["label"] == ticket["label"] for i, ticket in enumerate(quiz)) / len(quiz)
+        figures = {
+            "version": f"{summary.version:,}",
+            "examples": f"{summary.examples:,}",
+            "features": f"{summary.features:,}",
+            "learning": f"{len(lessons) / (learned_s - started_s):,.0f} events/s",
+            "scoring": f"{len(quiz) / (scored_s - learned_s):,.0f} events/s",
+            "accuracy": f"{accuracy:.1%}",
+        }
+        example = f'"{quiz[0]["text"]}" → {answers[0]["label"]} ({answers[0]["probability"]:.0%})'
+        yield _Round(figures, accuracy, example)
         labels = min(labels * _GROWTH, _MOST_LABELS)
         time.sleep(max(started_s + _ROUND_S - time.monotonic(), 0))
 
 
 def show(seconds: float) -> None:
-    console = Console(stderr=True, markup=False, highlight=False)
-    history: list[Round] = []
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=not sys.stderr.isatty())
+    history: list[_Round] = []
     with tempfile.TemporaryDirectory(prefix="streamnb-demo-") as home:
         config = build(Config, {"model": {"name": "demo"}, "home": home})
         with Backend(config) as backend, LocalWorkers(config, [Trainer, Merger, Scorer]) as workers:
-            console.print(
-                f"streamnb: a trainer, a merger and a scorer on {backend.describe()}", soft_wrap=True
-            )
+            console.print(f"streamnb: a trainer, a merger and a scorer on {backend.describe()}")
             console.print("The stream is synthetic: generated support tickets in five classes.")
             console.print("Starting. The very first run compiles for some seconds.")
             deadline_s = None
             with Live(console=console, auto_refresh=False) as live:
-                for latest in rounds(backend, workers, Tickets()):
+                for latest in _rounds(backend, workers, Tickets()):
                     history.append(latest)
                     if console.is_terminal:
                         live.update(_panel(history), refresh=True)
                     elif len(history) % 5 == 1:
-                        console.print(
-                            ", ".join(f"{name} {value}" for name, value in _facts(latest)), soft_wrap=True
-                        )
+                        console.print(", ".join(map(" ".join, latest.figures.items())))
                     deadline_s = deadline_s or time.monotonic() + seconds
                     if time.monotonic() >= deadline_s:
                         break
     first, last = history[0], history[-1]
     print(
         f"On the synthetic stream, accuracy went from {first.accuracy:.1%} to {last.accuracy:.1%} "
-        f"over {last.examples:,} examples and {last.version} model versions."
+        f"over {last.figures['examples']} examples and {last.figures['version']} model versions."
     )
-    console.print(
-        "Next, your own data: streamnb init FILE --label COLUMN, then streamnb learn FILE", soft_wrap=True
-    )
+    console.print("Next, your own data: streamnb init FILE --label COLUMN, then streamnb learn FILE")
 
 
-def _facts(latest: Round) -> list[tuple[str, str]]:
-    return [
-        ("version", f"{latest.version:,}"),
-        ("examples", f"{latest.examples:,}"),
-        ("features", f"{latest.features:,}"),
-        ("learning", f"{latest.learned_per_s:,.0f} events/s"),
-        ("scoring", f"{latest.scored_per_s:,.0f} events/s"),
-        ("accuracy", f"{latest.accuracy:.1%}"),
-    ]
-
-
-def _panel(history: list[Round]) -> Panel:
+def _panel(history: list[_Round]) -> Panel:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold")
-    for name, value in _facts(history[-1]):
+    for name, value in history[-1].figures.items():
         table.add_row(name, value)
     curve = "".join(_BARS[min(int(past.accuracy * len(_BARS)), len(_BARS) - 1)] for past in history[-64:])
     example = Text(history[-1].example, "dim", no_wrap=False)

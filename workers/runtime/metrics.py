@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate
+from types import SimpleNamespace
 from typing import Any, Literal
 
 BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, float("inf"))
@@ -58,11 +58,11 @@ DRIFT = _metric("drift", "gauge", "", "1 if accuracy fell significantly within t
 DRIFT_AGE = _metric("drift_age_seconds", "gauge", "", "Time since the last such fall, if there was one.")
 # fmt: on
 
-Sample = tuple[Metric, tuple[str, ...], float]
-"""A metric, its labels' values, and a number. A histogram has one for each bucket's bound and one for "sum"."""
+MetricSample = tuple[Metric, tuple[str, ...], float]
+"""A metric, its labels' values, and a number. A histogram adds a label: a bucket's bound, "sum" or "count"."""
 
 
-def model_samples(facts: dict[str, Any], max_log_bytes: int, now_s: float) -> Iterator[Sample]:
+def model_samples(facts: dict[str, Any], max_log_bytes: int, now_s: float) -> Iterator[MetricSample]:
     """From the result of `status`."""
     yield LAG, ("labeled",), facts["lag"]
     yield LAG, ("events",), facts["event_lag"]
@@ -88,33 +88,18 @@ def model_samples(facts: dict[str, Any], max_log_bytes: int, now_s: float) -> It
     yield from ((metric, (), value) for metric, value in values.items())
 
 
-def exposition(model: str, samples: Iterable[Sample]) -> bytes:
-    """Prometheus's text format. Workers of one role in one process are added up, or for a gauge the largest."""
-    # This import costs more than a short run of a worker spends on all else here.
-    from prometheus_client import core, generate_latest, utils
+def exposition(model: str, samples: Iterable[MetricSample]) -> bytes:
+    """Prometheus's text format."""
+    # Imported at the first scrape, which a short run never gets.
+    from prometheus_client import core, generate_latest
 
-    series: dict[Metric, dict[tuple[str, ...], float]] = {metric: {} for metric in METRICS}
+    families = {m: core.Metric(m.name.removesuffix("_total"), m.meaning, m.kind) for m in METRICS}
     for metric, labels, value in samples:
-        before = series[metric].get(labels, 0)
-        series[metric][labels] = max(before, value) if metric.kind == "gauge" else before + value
-
-    def family(metric: Metric, values: dict[tuple[str, ...], float]) -> core.Metric:
-        names = ["model", *metric.labels]
-        if metric.kind == "histogram":
-            histogram = core.HistogramMetricFamily(metric.name, metric.meaning, labels=names)
-            for own in dict.fromkeys(labels[:-1] for labels in values):
-                counts = accumulate(values[*own, str(bound)] for bound in BUCKETS_S)
-                buckets = list(zip(map(utils.floatToGoString, BUCKETS_S), counts, strict=True))
-                histogram.add_metric([model, *own], buckets, values[*own, "sum"])
-            return histogram
-        kind = core.CounterMetricFamily if metric.kind == "counter" else core.GaugeMetricFamily
-        plain = kind(metric.name, metric.meaning, labels=names)
-        for labels, value in values.items():
-            plain.add_metric([model, *labels], value)
-        return plain
-
-    class Scrape:
-        def collect(self) -> list[core.Metric]:
-            return [family(metric, values) for metric, values in series.items() if values]
-
-    return generate_latest(Scrape())
+        name, named = metric.name, dict(zip(metric.labels, labels, strict=False), model=model)
+        if metric.kind == "histogram" and labels[-1] in ("sum", "count"):
+            name += f"_{labels[-1]}"
+        elif metric.kind == "histogram":
+            name, named["le"] = f"{name}_bucket", labels[-1]
+        families[metric].add_sample(name, named, value)
+    registry: Any = SimpleNamespace(collect=lambda: [one for one in families.values() if one.samples])
+    return generate_latest(registry)

@@ -1,20 +1,19 @@
 """/metrics, /healthz and /readyz for the workers of one process."""
 
-import errno
 import logging
 import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import NamedTuple, Self
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import NamedTuple
 
 from streamnb.config.service import Config
-from streamnb.config.workers import FIRST_METRICS_PORT, MetricsConfig
-from streamnb.errors import ConfigError, StreamnbError
+from streamnb.errors import StreamnbError
 from streamnb.journal.backend import Backend
 
 from . import metrics
+from .listener import listen, url_of
 from .vitals import Vitals
 
 log = logging.getLogger("streamnb.metrics")
@@ -23,19 +22,19 @@ PATHS = ("/metrics", "/healthz", "/readyz")
 
 _TEXT = "text/plain; charset=utf-8"
 _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
-_PORTS_TRIED = 64
+_DEFAULT_PORTS = [*range(9470, 9470 + 64), 0]
 _STATUS_WAIT_S = 3.0
 _STATUS_FRESH_S = 1.0
 
 
-class Reply(NamedTuple):
+class ProbeResponse(NamedTuple):
     status: int
     content_type: str
     body: bytes
 
 
-class Probes:
-    """Starts nothing. With no worker added yet, the process is healthy but not ready."""
+class Probes(AbstractContextManager["Probes"]):
+    """The answers, without a server. Until a worker is added, the process is healthy but not ready."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -43,40 +42,36 @@ class Probes:
         self._backend = Backend(config)
         self._lock = threading.Lock()
         self._reader: threading.Thread | None = None
-        self._model_samples: list[metrics.Sample] = []
+        self._model_samples: list[metrics.MetricSample] = []
         self._read_s = -_STATUS_FRESH_S
 
     def add(self, vitals: Vitals) -> None:
         self._workers.append(vitals)
 
-    def respond(self, path: str) -> Reply:
+    def respond(self, path: str) -> ProbeResponse:
         """/metrics may wait a few seconds for the servers. The others never wait."""
         if path == "/metrics":
             own = [sample for vitals in self._workers for sample in vitals.samples()]
-            return Reply(200, _EXPOSITION, metrics.exposition(self._config.model.name, own + self._status()))
+            return ProbeResponse(
+                200, _EXPOSITION, metrics.exposition(self._config.model.name, own + self._status())
+            )
         if path not in PATHS:
-            return Reply(404, _TEXT, f"Choose from: {', '.join(PATHS)}\n".encode())
+            return ProbeResponse(404, _TEXT, f"Choose from: {', '.join(PATHS)}\n".encode())
         states = "".join(f"{vitals.role}: {vitals.state}\n" for vitals in self._workers) or "starting\n"
         if path == "/healthz":
             passes = all(vitals.state != "stuck" for vitals in self._workers)
         else:
             passes = bool(self._workers) and all(vitals.ready for vitals in self._workers)
-        return Reply(200 if passes else 503, _TEXT, states.encode())
+        return ProbeResponse(200 if passes else 503, _TEXT, states.encode())
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         with self._lock:
             # A client must not be closed under a call that still waits for its server.
             if not (self._reader and self._reader.is_alive()):
                 self._backend.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _status(self) -> list[metrics.Sample]:
-        """A server that is away must not make the scrape time out, since that is when it is needed most."""
+    def _status(self) -> list[metrics.MetricSample]:
+        """The model's metrics. They are read on another thread, so that an outage cannot time the scrape out."""
         with self._lock:
             busy = self._reader and self._reader.is_alive()
             if not busy and time.monotonic() - self._read_s >= _STATUS_FRESH_S:
@@ -105,9 +100,11 @@ def offered(config: Config) -> Iterator[Probes]:
         if not config.metrics.enabled:
             yield probes
             return
-        with _listener(config.metrics) as listener:
-            host, port = listener.getsockname()[:2]
-            log.info("at http://%s:%d/metrics", f"[{host}]" if ":" in host else host, port)
+        ports = _DEFAULT_PORTS if config.metrics.port is None else [config.metrics.port]
+        with listen(
+            config.metrics.host, ports, "Choose another --metrics-host or --metrics-port."
+        ) as listener:
+            log.info("at %s/metrics", url_of(listener))
             threading.Thread(target=_accept, args=(listener, probes), name="probes", daemon=True).start()
             try:
                 yield probes
@@ -115,25 +112,6 @@ def offered(config: Config) -> Iterator[Probes]:
                 # Closing alone would not wake the thread that waits in accept.
                 with suppress(OSError):
                     listener.shutdown(socket.SHUT_RDWR)
-
-
-def _listener(config: MetricsConfig) -> socket.socket:
-    family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
-    ports = (
-        [*range(FIRST_METRICS_PORT, FIRST_METRICS_PORT + _PORTS_TRIED), 0]
-        if config.port is None
-        else [config.port]
-    )
-    for port in ports:
-        try:
-            return socket.create_server((config.host, port), family=family)
-        except OSError as error:
-            if error.errno != errno.EADDRINUSE or port == ports[-1]:
-                raise ConfigError(
-                    f"metrics cannot be offered on {config.host}, port {port}: "
-                    f"{str(error.strerror).partition(' (')[0]}. Choose another --metrics-host or --metrics-port."
-                ) from None
-    raise AssertionError
 
 
 def _accept(listener: socket.socket, probes: Probes) -> None:

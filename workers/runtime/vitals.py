@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import accumulate
 from operator import attrgetter, countOf
 from typing import Self
 
@@ -37,10 +37,9 @@ _SIGN_OUT_S = 1.0
 
 
 class Vitals:
-    """The hooks only count, and may be called from any thread. Entering it starts the heartbeat."""
+    """Any thread may report to it. Between entering and leaving, it writes heartbeats to the store."""
 
     def __init__(self, backend: Backend, role: str) -> None:
-        """Starts nothing."""
         self.role = role
         self._config = backend.config
         self._stuck_after_s = seconds(self._config.metrics.stuck_after)
@@ -59,7 +58,7 @@ class Vitals:
         self._heart = threading.Thread(target=self._keep_signing_in, name=f"{role} heartbeat", daemon=True)
 
     def beat(self, ready: bool) -> None:
-        """The loop has come round. It is not ready during an outage, or as a scorer without a model."""
+        """The worker has finished a step. It is not ready during an outage, or as a scorer without a model."""
         self._beat_s, self._ready = time.monotonic(), ready
 
     def learned(self, rows: Rows, events: int, refusals: Sequence[PlacedRefusal], seconds: float) -> None:
@@ -101,7 +100,7 @@ class Vitals:
     def ready(self) -> bool:
         return self.state in ("active", "standby") and not self._closed.is_set()
 
-    def samples(self) -> list[metrics.Sample]:
+    def samples(self) -> list[metrics.MetricSample]:
         with self._lock:
             return [(metric, (self.role, *labels), value) for metric, labels, value in self._samples()]
 
@@ -126,14 +125,15 @@ class Vitals:
         self._batches[bisect_left(metrics.BUCKETS_S, seconds)] += 1
         self._busy_s += seconds
 
-    def _samples(self) -> Iterator[metrics.Sample]:
+    def _samples(self) -> Iterator[metrics.MetricSample]:
         yield from ((metrics.EVENTS, (outcome,), n) for outcome, n in self._events.items())
         yield from ((metrics.DEAD_LETTERS, (reason,), n) for reason, n in self._reasons.items())
         for field, n in self._present.items():
             yield metrics.FIELD_PRESENT, (field,), n
             yield metrics.FIELD_ABSENT, (field,), self._rows - n
-        for bound, n in zip(metrics.BUCKETS_S, self._batches, strict=True):
-            yield metrics.BATCH_SECONDS, (str(bound),), n
+        for bound, n in zip(metrics.BUCKETS_S, accumulate(self._batches), strict=True):
+            yield metrics.BATCH_SECONDS, (str(bound).replace("inf", "+Inf"),), n
+        yield metrics.BATCH_SECONDS, ("count",), sum(self._batches)
         yield metrics.BATCH_SECONDS, ("sum",), self._busy_s
         yield metrics.READY, (), self.ready
         yield metrics.LOOP_AGE, (), time.monotonic() - self._beat_s
@@ -165,7 +165,7 @@ class Vitals:
             return
         # With a connection of its own, a heartbeat that waits for the store holds up nothing else.
         with Backend(self._config) as backend:
-            for number, beat in zip(count(), self._heartbeats()):
+            for number, beat in enumerate(self._heartbeats()):
                 try:
                     heartbeats.sign_in(backend.journal.store, beat, sweep=number % _BEATS_PER_SWEEP == 0)
                 except StreamnbError as error:

@@ -22,6 +22,7 @@ from . import replies
 
 # With every class's probability in each prediction, a batch is kept to this many probabilities.
 _PROBABILITIES_PER_BATCH = 1_000_000
+# Each commit notes the topic's id after this, since offsets outlive a topic that is deleted and made again.
 _TOPIC_NOTE = "topic "
 
 
@@ -104,7 +105,7 @@ class Scorer(Worker):
         consumer.poll(1, 0)
         if (topic := self._backend.topic(self._topic)).id != self._at_start.id:
             self._at_start, self._answered, self._uncommitted_starts = topic, {}, {}
-        # Commits are read before the ends that they are held against.
+        # Read the commits first, or one made in between would seem to lie past the topic's end.
         committed = self._committed()
         topic = self._backend.topic(self._topic)
         starts = topic.first_offsets | self._uncommitted_starts | committed
@@ -172,7 +173,7 @@ class Scorer(Worker):
     def _committed(self) -> Offsets:
         """The group's offsets, but for any that were meant for an earlier topic of the same name."""
         broker, own = self._backend.broker, _TOPIC_NOTE + self._at_start.id
-        # Notes first: a stale commit that is replaced meanwhile then costs repeats, and no event.
+        # Read the notes first. If a stale commit is replaced in between, events are then repeated, not lost.
         notes = broker.commit_notes(self._group, self._topic)
         stale = {p for p, note in notes.items() if note.startswith(_TOPIC_NOTE) and note != own}
         return {p: o for p, o in broker.committed(self._group, self._topic).items() if p not in stale}

@@ -1,4 +1,4 @@
-"""What the dashboard shows. However many browsers are open, each part is read only so often."""
+"""What the dashboard shows. Each part is cached, so more browsers cost no more reads."""
 
 import math
 import threading
@@ -48,25 +48,25 @@ class _LetterExcerpt(Struct):
     excerpt: str
 
 
-class _Rested(Generic[T]):
-    """A value that is computed again only after a rest fifty times as long as the work."""
+class _Cached(Generic[T]):
+    """Keeps a value fifty times as long as it took to compute, so that the dashboard costs 2% of a core."""
 
     def __init__(self, compute: Callable[[], T]) -> None:
         self._compute = compute
         self._lock = threading.Lock()
-        self._rested_at_s = 0.0
+        self._expires_s = 0.0
 
     def get(self) -> T:
         with self._lock:
-            if (started_s := time.monotonic()) >= self._rested_at_s:
+            if (started_s := time.monotonic()) >= self._expires_s:
                 self._value = self._compute()
                 ended_s = time.monotonic()
-                self._rested_at_s = ended_s + min(max(50 * (ended_s - started_s), 0.5), 15)
+                self._expires_s = ended_s + min(max(50 * (ended_s - started_s), 0.5), 15)
             return self._value
 
 
 class Dashboard:
-    """Samples the status from the start, so that the charts have a past when somebody first looks."""
+    """Records the status from the service's start, so that the charts are filled when somebody first looks."""
 
     def __init__(self, backend: Backend, replica: Replica) -> None:
         self._backend, self._replica = backend, replica
@@ -76,8 +76,8 @@ class Dashboard:
         self._letters: tuple[Offsets, list[_LetterExcerpt]] = {}, []
         self._inspected: tuple[Version, Inspection] | None = None
         self._stop = threading.Event()
-        self.classes = _Rested(self._inspect).get
-        self.dead_letters = _Rested(self._recent_letters).get
+        self.classes = _Cached(self._inspect).get
+        self.dead_letters = _Cached(self._recent_letters).get
         self._sample()
         self._thread = threading.Thread(target=self._watch, name="dashboard", daemon=True)
         self._thread.start()

@@ -30,8 +30,8 @@ from .batcher import Batcher
 from .exchange import JSON, MSGPACK, Problem, flag, parameters, refused
 from .memory import SharedMemory
 
-Reply = tuple[bytes, bytes]
-"""A body and its media type."""
+_Body = tuple[bytes, bytes]
+"""A response's content and its media type."""
 
 # Up to this much is batched and scored on the event loop, where handing it to a thread would cost more.
 _QUICK_BYTES, _QUICK_TOP, _QUICK_BYTES_TIMES_CLASSES = 16 << 10, 10, 4 << 20
@@ -61,7 +61,7 @@ class Predicting:
         """The version that was scored last. A version's first use compiles kernels and fills caches."""
         self._memory = SharedMemory(backend) if config.feedback.window_s else None
 
-    async def __call__(self, body: bytes, query: bytes) -> Reply:
+    async def __call__(self, body: bytes, query: bytes) -> _Body:
         request = _Request(body, self._options(query))
         top = request.options.top
         if len(body) <= _QUICK_BYTES and not request.options.explain and top != "all" and top <= _QUICK_TOP:
@@ -85,7 +85,7 @@ class Predicting:
             options = replace(options, top=int(top))
         return replace(options, explain=flag(given, "explain", options.explain))
 
-    async def _score_soon(self, requests: list[_Request]) -> Sequence[Reply | Exception]:
+    async def _score_soon(self, requests: list[_Request]) -> Sequence[_Body | Exception]:
         # The event loop waits for nothing: not for the store, an update or a large request.
         with self._replica.reading_if_free() as version:
             if version and version is self._warm and not self._memory:
@@ -94,17 +94,17 @@ class Predicting:
                     return self._score(requests)
         return await asyncio.to_thread(self._score, requests)
 
-    def _score(self, requests: list[_Request]) -> list[Reply | Exception]:
+    def _score(self, requests: list[_Request]) -> list[_Body | Exception]:
         alike: dict[int, list[int]] = defaultdict(list)
         for place, request in enumerate(requests):
             alike[id(request.options)].append(place)
-        replies: dict[int, Reply | Exception] = {}
+        replies: dict[int, _Body | Exception] = {}
         for places in alike.values():
             bodies = [requests[place].body for place in places]
             replies.update(zip(places, self._answer(bodies, requests[places[0]].options), strict=True))
         return [replies[place] for place in range(len(requests))]
 
-    def _answer(self, bodies: list[bytes], options: ScorerConfig) -> list[Reply | Exception]:
+    def _answer(self, bodies: list[bytes], options: ScorerConfig) -> list[_Body | Exception]:
         started_s = time.monotonic()
         decoded = self._decoder.decode(bodies)
         events = decoded.events
@@ -164,7 +164,7 @@ def _by_message(decoded: Decoded, predictions: list[Prediction], left_out: Refus
     return results
 
 
-def _encoded(result: Any, as_json: bool) -> Reply | Problem:
+def _encoded(result: Any, as_json: bool) -> _Body | Problem:
     try:
         return (ENCODERS["json"](result), JSON) if as_json else (ENCODERS["msgpack"](result), MSGPACK)
     except UNWRITABLE as error:

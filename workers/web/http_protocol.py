@@ -1,13 +1,17 @@
-"""uvicorn's fast HTTP protocol, which by itself keeps headers of any size in memory."""
+"""A limit on the size of a request's headers.
+
+uvicorn has an option for that only with its slow parser, h11. So this extends the fast one, which is no public
+interface, and pyproject.toml caps uvicorn's version.
+"""
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _MOST_HEAD_BYTES = 64 << 10
 
 
-class Connection(HttpToolsProtocol):
+class LimitedHttpProtocol(HttpToolsProtocol):
     _head_bytes = 0
-    """Received since the last of anything that the application sees."""
+    """Received since the headers last ended or a piece of a body last came, so trailers count too."""
 
     def data_received(self, data: bytes) -> None:
         self._head_bytes += len(data)
