@@ -9,8 +9,9 @@ import msgpack
 import numpy as np
 
 from streamnb import Classifier
-from streamnb.bayes.delta import CellDelta, Delta
+from streamnb.bayes.delta import Delta
 from streamnb.bayes.model import Model
+from streamnb.bayes.table.delta import CellDelta
 from streamnb.config.load import load
 from streamnb.features.tokens import text_keys
 from streamnb.journal.backend import Backend

@@ -18,12 +18,16 @@ from .config.model import Settings
 from .config.section import build
 from .errors import ConfigError, NoModelError
 from .features.encoder import Encoder
+from .features.field_types import field_types
+from .features.labels import BatchLabels
 from .features.registry import Registry
+from .features.sizes import Sizes
 from .journal import export
 from .messages import frames
 from .messages.events import Events
 from .messages.frames import Frame
 from .messages.python_events import Event, Many, PythonEvents, plain_settings
+from .messages.refusals import Refused
 from .reports.explanation import Explanation, explain
 from .reports.theta import Theta
 
@@ -99,20 +103,22 @@ class Classifier:
         return self
 
     def merge(self, other: "Classifier") -> Self:
-        """Add all that another classifier has learned, as if this one had seen its events too."""
+        """Add all that another classifier has learned, as if this one had seen its events too.
+
+        Raises ConfigError, and changes nothing, if the two count differently or this one would refuse a class.
+        """
         with other._reading:
-            pieces, sizes = list(other._model.state.pieces()), other._model.sizes
+            state, sizes = other._model.state, other._model.sizes
+            pieces, labels = list(state.pieces()), list(state.labels)
         with self._learning:
             own, theirs = (one._model.settings.model.fold_settings() for one in (self, other))
-            for name in self._model.sizes.keys() & sizes.keys():
-                own[f"the size of {name}"], theirs[f"the size of {name}"] = (
-                    self._model.sizes[name],
-                    sizes[name],
-                )
-            if differing := sorted(
-                key for key in own.keys() | theirs.keys() if own.get(key) != theirs.get(key)
-            ):
-                raise ConfigError(f"the two classifiers count differently: {', '.join(differing)}")
+            differing = [key for key in own.keys() | theirs.keys() if own.get(key) != theirs.get(key)]
+            differing += [
+                f"the size of {n}" for n, size in self._model.sizes.items() if sizes.get(n, size) != size
+            ]
+            if differing:
+                raise ConfigError(f"the two classifiers count differently: {', '.join(sorted(differing))}")
+            self._admit(labels, sizes)
             self._add(pieces)
         return self
 
@@ -124,14 +130,9 @@ class Classifier:
     def predict(self, events: Iterable[Event]) -> list[str | None]: ...
     def predict(self, events: Event | Many) -> Any:
         """The most probable label, or None for an event with none of the model's fields."""
-
-        def best(model: Model, _: Events, rows: Rows) -> list[str | None]:
-            labels, places = model.view.labels, model.terms.order[model.predict(rows).best].tolist()
-            answered = rows.has_any_field().tolist()
-            return [labels[place] if known else None for place, known in zip(places, answered, strict=True)]
-
         given = PythonEvents(events)
-        labels = list(chain.from_iterable(self._each_batch(given, best)))
+        parts = self._each_batch(given, lambda model, _, rows: model.predict(rows).labels())
+        labels = list(chain.from_iterable(parts))
         if given.frame is not None:
             return frames.series(labels, given.frame, self._model.settings.model.label)
         return given.in_kind(labels)
@@ -174,7 +175,7 @@ class Classifier:
     def classes(self) -> list[str]:
         """Sorted. The rows of `pi` and `theta` are in this order."""
         with self._reading:
-            return self._model.classes
+            return list(self._model.classes)
 
     @property
     def pi(self) -> Floats:
@@ -201,6 +202,27 @@ class Classifier:
 
     def __setstate__(self, exported: bytes) -> None:
         self._hold(export.loads(exported))
+
+    def _admit(self, labels: list[str], sizes: dict[str, int]) -> None:
+        """Hold another classifier's classes and sizes to the rules that `learn` holds events to."""
+        model, settings = self._model, self._model.settings
+        new = [label for label in labels if model.state.place_of(label) < 0]
+        refused: Refused = {}
+        events = Events.of([{settings.model.label: label} for label in new])
+        BatchLabels(events, settings, Registry(len(new), labels=new), refused)
+        if refused:
+            raise ConfigError(
+                f"the other classifier has a class that this one refuses: {refused[min(refused)]}"
+            )
+        count, together = len(model.state.labels) + len(new), "together the classifiers have"
+        if new and count > settings.limits.classes:
+            raise ConfigError(
+                f"{together} {count:,} classes, and limits.classes is {settings.limits.classes:,}"
+            )
+        most_classes = Sizes(field_types(settings.model)).most_classes
+        most = most_classes(model.sizes | sizes)
+        if count > most and (new or most < most_classes(model.sizes)):
+            raise ConfigError(f"{together} {count:,} classes, and their number fields' sizes allow {most:,}")
 
     def _add(self, deltas: Iterable[Delta]) -> None:
         with self._reading:

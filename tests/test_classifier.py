@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamnb import Classifier, EventError, FormatError, NoModelError
+from streamnb import Classifier, ConfigError, EventError, FormatError, NoModelError
 from streamnb.journal import export
 from streamnb.messages import python_events
 from tests.deployment import WORDS
@@ -188,3 +188,37 @@ def test_settings_may_be_numpy_numbers_and_name_classes_by_number():
     model = Classifier(WORDS, smoothing=np.float64(0.5), prior={0: np.float32(0.25), np.int64(1): 0.75})
     model.learn([{"label": 0, "text": "a"}, {"label": 1, "text": "b"}])
     assert model.probabilities({"text": "a"})["0"] == pytest.approx(0.5)
+
+
+def of_classes(labels, x=1.0, **settings):
+    events = [{"label": label, "text": "hi", "x": x} for label in labels]
+    return Classifier({"text": "text", "x": "number"}, **settings).learn(events)
+
+
+@pytest.mark.parametrize(
+    ("own", "theirs", "message"),
+    [
+        ({"labels": "ab", "limits": {"classes": 3}}, {"labels": "bcd"}, "4 classes, and limits.classes is 3"),
+        ({"labels": "a", "limits": {"label_length": 2}}, {"labels": ["long"]}, "label_length is 2"),
+        (
+            {"labels": range(64), "x": None},
+            {"labels": ["new"], "x": [0.0] * 65_536},
+            "65 classes, and their number fields' sizes allow 64",
+        ),
+        ({"labels": range(65), "x": None}, {"labels": [0], "x": [0.0] * 65_536}, "sizes allow 64"),
+    ],
+)
+def test_a_merge_beyond_the_limits_is_refused_and_changes_nothing(own, theirs, message):
+    model = of_classes(**own)
+    with pytest.raises(ConfigError, match=message):
+        model.merge(of_classes(**theirs))
+    assert_same_sums(model.model, of_classes(**own).model)
+    assert model.model.sizes == of_classes(**own).model.sizes
+
+
+def test_a_merge_may_reach_the_limit_with_allowed_classes_only():
+    assert of_classes("ab", limits={"classes": 3}).merge(of_classes("bc")).classes == ["a", "b", "c"]
+    model = Classifier({"text": "text", "x": "number"}, labels={"allowed": ["a", "b"]})
+    with pytest.raises(ConfigError, match=r"not in labels\.allowed"):
+        model.merge(of_classes("ac"))
+    assert model.merge(of_classes("b")).classes == ["b"]

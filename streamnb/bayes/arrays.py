@@ -21,11 +21,16 @@ Ints = NDArray[np.int64]
 Keys = NDArray[np.uint64]
 Records = NDArray[Any]
 
+LARGEST_SUM = 1e290
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _DiskCache(FunctionCache):  # type: ignore[misc]
-    """Numba's own readies the whole compiler before it loads anything, which is a third of a warm start."""
+    """Loads a kernel without starting the whole compiler, as `cache=True` would at a third of a warm start.
+
+    This and `_nrt` are private to Numba, so pyproject.toml admits only the releases that they were tested with.
+    """
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
@@ -64,6 +69,11 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
 
 prefetch: Callable[[NDArray[Any], Any], None] = intrinsic(_prefetch)
 """In a kernel, start to load `array[index]` without waiting for it. The index may be out of bounds."""
+
+
+def bounded(array: Floats, lowest: float = -LARGEST_SUM) -> bool:
+    """Whether every number is at least `lowest`, and far enough from overflow to be added up. NaN is not."""
+    return not array.size or bool(lowest <= array.min() and array.max() <= LARGEST_SUM)
 
 
 def starts_of(lengths: NDArray[Any]) -> Ints:

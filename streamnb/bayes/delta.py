@@ -4,38 +4,38 @@ K is the number of labels. An axis of length 2 holds what was added and what was
 that the order of arrival does not matter.
 """
 
+from typing import TYPE_CHECKING
+
 from msgspec import Struct
 
-from .arrays import Classes, Floats, Keys
+from .arrays import Floats
 from .sample import Sample
 
 RESIDUE = 1e-12
 """What is left after a subtraction is rounding error if it is below this share of what was subtracted."""
 
 
-class CellDelta(Struct, frozen=True, tag="cells"):
-    """A sparse field. Cell i adds `sums[i]`, which is negative for a removal, to (keys[i], classes[i])."""
+class FieldDelta:
+    """One field's part of a delta. A subclass is also a Struct, whose tag names it in stored data."""
 
-    size: int
-    rows: Floats
-    """Shape (2, K): the weight of the rows that had the field."""
-    keys: Keys
-    classes: Classes
-    sums: Floats
-    peak: float = 0.0
-    """The largest sum that has been subtracted from, which bounds the rounding residue."""
+    __slots__ = ()
 
+    if TYPE_CHECKING:
 
-class MomentDelta(Struct, frozen=True, tag="moments"):
-    moments: Floats
-    """Shape (2, K, size, 3): weight, mean and M2."""
+        @property
+        def size(self) -> int:
+            """The field's size, or 0 if it has none."""
+
+    def is_sound(self, classes: int) -> bool:
+        """Whether its shapes and values are safe for a kernel. Asked of whatever was read from storage."""
+        raise NotImplementedError
 
 
 class Delta(Struct, frozen=True):
     labels: list[str]
     weights: Floats
     """Shape (2, K)."""
-    fields: dict[str, CellDelta | MomentDelta]
+    fields: dict[str, FieldDelta]
     examples: int = 0
     """Rows learned less rows unlearned."""
     changes: int = 0

@@ -32,6 +32,8 @@ class Column(Struct, frozen=True):
 
     def part(self, first: int, stop: int) -> "Column":
         """Consecutive rows, without copying their features."""
+        if first == 0 and stop >= len(self.present):
+            return self
         starts = self.starts[first : stop + 1]
         span = slice(starts[0], starts[-1])
         return Column(
@@ -111,18 +113,11 @@ class Rows(Struct, frozen=True):
 
 
 class TabledRows(Rows, frozen=True):
-    """Rows whose Gaussian fields of one number each are also at hand as one table, for one kernel call."""
+    """Rows whose fields of one number each are also at hand as one array, so that one kernel call takes all."""
 
     names: tuple[str, ...]
     table: Floats
     """Shape (names, n), with NaN where a field is missing."""
-
-    def others(self) -> Rows:
-        """The fields that are not in the table."""
-        columns = dict(self.columns)
-        for name in self.names:
-            del columns[name]
-        return Rows(self.count, columns)
 
 
 class Targets(Struct, frozen=True):

@@ -6,32 +6,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..config.model import Field, ModelConfig
+from ..config.model import ModelConfig
 from ..errors import FormatError
 from .arrays import Floats, Ints, grown
-from .delta import CellDelta, Delta, MomentDelta, net
-from .families.moments import Moments
-from .rows import BINNED_GROUPS, TEXT_GROUPS
+from .delta import Delta, FieldDelta, net
+from .families.registry import family_named
 from .sample import Reservoir
-from .table.cells import Table, add_rows
+from .table.cells import add_rows
 
 MAX_CLASSES = 65_535
 PIECE_CELLS = 100_000
 
-# New rows weigh ever more against the stored sums. After this many half-lives all sums are scaled back.
+# Old sums are not decayed at each merge. Instead new rows are added with ever larger weights, and after this
+# many half-lives all sums are scaled back.
 _RESCALE_HALF_LIVES = 64
 
 
 class Stage(NamedTuple):
+    """As much of a state as a checkpoint writes between two merges."""
+
     pieces: list[Delta]
     is_last: bool
-
-
-def _field_state(field: Field) -> Table | Moments:
-    if field.family == "gaussian":
-        return Moments()
-    mask = {"text": TEXT_GROUPS, "number": BINNED_GROUPS}.get(field.type, 0)
-    return Table(mask, field.size or 0)
 
 
 class State:
@@ -40,7 +35,10 @@ class State:
     def __init__(self, model: ModelConfig, shown: Callable[[str], str | None] = str) -> None:
         self.labels: list[str] = []
         self.weights: Floats = np.zeros((2, 0))
-        self.fields = {name: _field_state(field) for name, field in model.fields.items()}
+        self.fields = {
+            name: family_named(field.family).new_sums(field) for name, field in model.fields.items()
+        }
+        self.tables = {name: sums.table for name, sums in self.fields.items() if sums.table}
         self.examples = self.changes = self.pruned = 0
         self.reference_s: float | None = None
         self.latest_s: float | None = None
@@ -51,16 +49,12 @@ class State:
         self._places: dict[str, int] = {}
 
     @property
-    def tables(self) -> dict[str, Table]:
-        return {name: field for name, field in self.fields.items() if isinstance(field, Table)}
-
-    @property
     def cells(self) -> int:
         return sum(table.cells for table in self.tables.values())
 
     @property
     def features(self) -> int:
-        return sum(f.size if isinstance(f, Moments) else int(f.seen.sum()) for f in self.fields.values())
+        return sum(sums.feature_count for sums in self.fields.values())
 
     @property
     def net_weights(self) -> Floats:
@@ -98,7 +92,7 @@ class State:
         factor = self.decay(delta.reference_s, self.reference_s)
         add_rows(self.weights, delta.weights, places, factor)
         for name, part in delta.fields.items():
-            self.fields[name].merge(part, places, factor)  # type: ignore[arg-type]
+            self.fields[name].merge(part, places, factor)
         self.examples += delta.examples
         self.changes += delta.changes
         self.pruned += delta.pruned
@@ -113,19 +107,18 @@ class State:
         """Deltas that add up to this state as it is at the last stage.
 
         Between two stages, further deltas may be merged, and must then be appended to `merged`. What they add
-        to the cells that have been given already comes with the next stage.
+        to the cells of earlier stages comes with the next stage.
         """
         tables = self.tables
         parts = {name: table.parts(PIECE_CELLS) for name, table in tables.items()}
         given = dict.fromkeys(tables, 0)
 
         def missed(delta: Delta) -> Delta:
-            fields: dict[str, CellDelta | MomentDelta] = {}
-            for name, own in delta.fields.items():
-                if isinstance(own, CellDelta):
-                    kept = tables[name].before(parts[name], given[name], own.keys)
-                    cells = own.keys[kept], own.classes[kept], own.sums[kept]
-                    fields[name] = CellDelta(own.size, np.zeros_like(own.rows), *cells, own.peak)
+            fields: dict[str, FieldDelta] = {
+                name: tables[name].earlier_cells(parts[name], given[name], own)
+                for name, own in delta.fields.items()
+                if name in parts
+            }
             return Delta(delta.labels, 0 * delta.weights, fields, 0, 0, 0, delta.reference_s, delta.latest_s)
 
         stage: list[Delta] = []
@@ -138,17 +131,14 @@ class State:
                     yield Stage(stage, False)
                     stage, cells = list(map(missed, merged)), 0
                     merged.clear()
-        fields: dict[str, CellDelta | MomentDelta] = {
-            name: MomentDelta(field.moments.copy()) if isinstance(field, Moments) else field.without_cells()
-            for name, field in self.fields.items()
-        }
+        fields = {name: sums.without_cells() for name, sums in self.fields.items()}
         rest = Delta(
             list(self.labels), self.weights.copy(), fields, self.examples, self.changes,
             self.pruned, self.reference_s, self.latest_s, self.reservoir.sample(),
         )  # fmt: skip
         yield Stage([*stage, rest], True)
 
-    def cell_delta(self, fields: dict[str, CellDelta | MomentDelta], pruned: int = 0) -> Delta:
+    def cell_delta(self, fields: dict[str, FieldDelta], pruned: int = 0) -> Delta:
         """A delta in this state's own classes and scale that changes only cells."""
         weights = np.zeros_like(self.weights)
         return Delta(list(self.labels), weights, fields, 0, 0, pruned, self.reference_s, self.latest_s)
@@ -161,16 +151,9 @@ class State:
         if (delta.reference_s is None) != (self._half_life_s is None) and delta.labels:
             raise FormatError("the sums were folded with another half-life")
         for name, part in delta.fields.items():
-            field = self.fields.get(name)
-            if field is None or isinstance(field, Table) != isinstance(part, CellDelta):
+            if name not in self.fields:
                 raise FormatError(f'the sums of "{name}" belong to no such field of the model')
-            size = part.size if isinstance(part, CellDelta) else part.moments.shape[2]
-            if size and field.size and size != field.size:
-                raise FormatError(f'"{name}" has size {field.size} here and {size} in the sums to be merged')
-            if isinstance(field, Table) and isinstance(part, CellDelta) and field.group_mask == BINNED_GROUPS:
-                reach = int((part.keys & field.group_mask).max()) + 1 if len(part.keys) else 0
-                if not reach <= size <= BINNED_GROUPS:
-                    raise FormatError(f'"{name}" has bins outside its size')
+            self.fields[name].check(name, part)
 
     def _admit(self, labels: list[str]) -> Ints:
         for label in labels:

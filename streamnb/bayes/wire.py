@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import FormatError
-from .delta import CellDelta, Delta
+from .arrays import bounded
+from .delta import Delta
 from .rows import Column
 from .sample import Sample
 
@@ -19,7 +20,6 @@ T = TypeVar("T")
 # in _DTYPES, plus 8 times the index in _NARROW of the type that the elements are stored as, if another.
 _DTYPES = [np.dtype(code) for code in ("?", "<u2", "<i8", "<u8", "<f8")]
 _NARROW = [None, np.dtype("u1"), np.dtype("<u2"), np.dtype("<u4")]
-_LARGEST_SUM = 1e290
 
 
 def _pack(array: Any) -> msgspec.msgpack.Ext:
@@ -50,9 +50,20 @@ def _unpack(code: int, data: memoryview) -> NDArray[Any]:
     return np.frombuffer(data, stored, offset=4 + 4 * axes).reshape(shape).astype(dtype)
 
 
+@functools.cache
+def _tagged(base: Any, tag: str) -> Any:
+    for kind in base.__subclasses__():
+        if kind.__struct_config__.tag == tag:
+            return kind
+    raise ValueError(f"no family stores {tag!r}")
+
+
 def _typed(kind: Any, value: Any) -> Any:
-    if not isinstance(value, np.ndarray) or value.dtype != kind.__args__[1].__args__[0]:
-        raise ValueError("an array has the wrong type")
+    """Decode an array, or the subclass of FieldDelta or FieldTerms that a map's tag names."""
+    if type(value) is dict and isinstance(kind, type):
+        return msgspec.convert(value, _tagged(kind, value.get("type")), dec_hook=_typed)
+    if isinstance(kind, type) or type(value) is not np.ndarray or value.dtype != kind.__args__[1].__args__[0]:
+        raise ValueError("a value has the wrong type")
     return value
 
 
@@ -78,10 +89,6 @@ def require(holds: object, what: str) -> None:
         raise FormatError(f"stored data is damaged: {what}")
 
 
-def bounded(array: NDArray[np.float64], lowest: float = -_LARGEST_SUM) -> bool:
-    return not array.size or bool(lowest <= array.min() and array.max() <= _LARGEST_SUM)
-
-
 def check_delta(delta: Delta) -> Delta:
     count = len(delta.labels)
     require(delta.weights.shape == (2, count) and bounded(delta.weights, 0), "class weights")
@@ -90,15 +97,7 @@ def check_delta(delta: Delta) -> Delta:
         require(delta.reference_s is not None and delta.latest_s is not None, "reference time")
         require(-math.inf < (delta.reference_s or 0) <= (delta.latest_s or 0) < math.inf, "reference time")
     for name, part in delta.fields.items():
-        if isinstance(part, CellDelta):
-            require(part.rows.shape == (2, count) and bounded(part.rows, 0), f"row weights of {name}")
-            require(part.keys.ndim == 1 and part.keys.shape == part.classes.shape == part.sums.shape, name)
-            require(not len(part.keys) or part.classes.max() < count, f"classes of {name}")
-            require(bounded(part.sums) and 0 <= part.peak <= _LARGEST_SUM and 0 <= part.size <= 2**53, name)
-        else:
-            shape = part.moments.shape
-            require(len(shape) == 4 and shape[:2] + shape[3:] == (2, count, 3) and shape[2] <= 1 << 24, name)
-            require(bounded(part.moments) and bounded(part.moments[..., 0::2], 0), f"moments of {name}")
+        require(part.is_sound(count), f"the sums of {name}")
     if delta.sample:
         _check_sample(delta.sample)
     return delta

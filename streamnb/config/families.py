@@ -1,4 +1,7 @@
-"""The list of families, with what the configuration and the field types need to know of each."""
+"""The list of families, with what the configuration and the field types need to know of each.
+
+A new family is one file in bayes/families/ and one line here.
+"""
 
 from msgspec import Struct
 
@@ -6,8 +9,12 @@ from msgspec import Struct
 class Traits(Struct, frozen=True):
     """Code outside bayes/families/ asks `Field.traits`, and never for a family's name."""
 
+    code: str
+    """Its class, as "module:name". A module that begins with a dot is in bayes/families/."""
     types: tuple[str, ...]
     """The field types that it models."""
+    counts: bool = False
+    """Its sums are plain counts, so a field can change between such families without learning again."""
     bins: bool = False
     """It takes a number's bin, and not its value."""
     presence: bool = False
@@ -21,13 +28,13 @@ class Traits(Struct, frozen=True):
 
 
 FAMILIES = {
-    "auto": Traits(("text",), presence=True, tuned=True, ngrams=2),
-    "multinomial": Traits(("text", "counts")),
-    "complement": Traits(("text", "counts")),
-    "bernoulli": Traits(("text", "counts"), presence=True),
-    "gaussian": Traits(("number",), dense=True),
-    "binned": Traits(("number",), bins=True),
-    "categorical": Traits(("category",)),
+    "auto": Traits(".auto:Auto", ("text",), counts=True, presence=True, tuned=True, ngrams=2),
+    "multinomial": Traits(".multinomial:Multinomial", ("text", "counts"), counts=True),
+    "complement": Traits(".complement:Complement", ("text", "counts"), counts=True),
+    "bernoulli": Traits(".bernoulli:Bernoulli", ("text", "counts"), counts=True, presence=True),
+    "gaussian": Traits(".gaussian:Gaussian", ("number",), dense=True),
+    "binned": Traits(".binned:Binned", ("number",), bins=True),
+    "categorical": Traits(".multinomial:Multinomial", ("category",), counts=True),
 }
 
 

@@ -59,9 +59,9 @@ class Field(Section, frozen=True):
         """What decides this field's sums. Two fields that agree here can share a state."""
         settings: dict[str, Any] = {"type": self.type, "source": self.source or name}
         settings |= {"size": self.size, "ngrams": self.ngrams, "binary": self.binary}
-        if self.type == "number":
+        if not self.traits.counts:
             settings["family"] = self.family
-        elif self.type == "counts" and self.traits.presence:
+        if self.type == "counts" and self.traits.presence:
             # Sums of zeros and ones, whether other counts are clipped or refused.
             settings["binary"] = True
         return settings

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
-from ..bayes.arrays import Floats
+from ..bayes.arrays import Floats, Keys
 from ..bayes.delta import Delta
 from ..bayes.fold import fold
 from ..bayes.model import Model
@@ -19,7 +19,7 @@ from ..config.model import Field
 from ..errors import ConfigError, EventError
 from ..messages.quoting import quoted
 from . import inputs
-from .inputs import Labels, Matrix
+from .inputs import FIELD, LabelArray, Matrix
 from .learned import Learned
 
 T = TypeVar("T")
@@ -79,7 +79,7 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         return self._all_or_nothing(add)
 
-    def predict(self, X: Any) -> Labels:
+    def predict(self, X: Any) -> LabelArray:
         best = [scores.argmax(axis=1) for scores in self._scores(self._checked(X), joint=False)]
         return self.classes_.take(np.concatenate(best))
 
@@ -94,7 +94,7 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self._table(X, np.asarray, joint=True)
 
     @property
-    def classes_(self) -> Labels:
+    def classes_(self) -> LabelArray:
         return self._fitted().classes
 
     @lazy
@@ -119,7 +119,8 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _rows(self, X: Matrix) -> Rows:
         raise NotImplementedError
 
-    def _scorer(self) -> Model:
+    def _options(self) -> dict[str, Any]:
+        """Those of ModelOptions that the parameters decide."""
         raise NotImplementedError
 
     def _check_values(self, X: Matrix, learning: bool) -> None:
@@ -151,7 +152,11 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def _model(self) -> Model:
-        return self._learned.derived("model", self._scorer)
+        return self._learned.derived("model", lambda: self._learned.scorer(**self._options()))
+
+    def _feature_scores(self, keys: Keys) -> Floats:
+        """Shape (features, classes)."""
+        return np.ascontiguousarray(self._model.family(FIELD).feature_scores(keys))
 
     def _prior(self) -> Floats:
         weights = self._learned.class_weights
@@ -209,8 +214,8 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         return self._all_or_nothing(add)
 
-    def _admit(self, labels: Labels, listed: Labels | None, afresh: bool) -> Learned:
-        """The last step that may refuse, and the first that changes what was learned."""
+    def _admit(self, labels: LabelArray, listed: LabelArray | None, afresh: bool) -> Learned:
+        """Add the classes, unless they are refused. Nothing after this may refuse, since it cannot be undone."""
         learned = Learned(self._field()) if afresh else self._learned
         if learned.closed and listed is not None and listed.tolist() != learned.classes.tolist():
             raise ConfigError(

@@ -7,16 +7,14 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..bayes.arrays import Floats, Ints, Keys, runs, starts_of
-from ..bayes.delta import Delta
 from ..bayes.rows import ALL_ONES, BINNED_GROUPS, Rows
 from ..config.model import Field
 from ..errors import ConfigError, EventError
 from ..messages.quoting import quoted
 from . import inputs, products
 from .base import lazy
-from .discrete import TRACE, DiscreteNB
+from .discrete import DiscreteNB
 from .inputs import FIELD, Matrix
-from .learned import UNLISTED
 
 # Every category up to a feature's highest takes room, seen or not.
 MAX_CATEGORIES = 1 << 24
@@ -100,8 +98,14 @@ class CategoricalNB(DiscreteNB):
         keys = _keys(np.arange(size), categories).ravel()
         return inputs.rows_of(np.arange(count + 1) * size, keys, ALL_ONES, size)
 
+    def _score_rows(self, rows: Rows, joint: bool) -> Floats:
+        column = rows.columns[FIELD]
+        features, categories = _parts(column.keys)
+        within = (categories < self.n_categories_[features]).astype(np.float64)
+        return super()._score_rows(inputs.rows_of(column.starts, column.keys, within, column.size), joint)
+
     def _log_likelihoods(self, X: Matrix, joint: bool) -> Iterator[Floats]:
-        """A batch that is large beside the model looks up each category's scores, which the core gives."""
+        """A batch that is large beside the model looks its scores up in a table of every category's."""
         counts, classes = self.n_categories_, len(self.classes_)
         starts = starts_of(counts)
         if X.size < _FEW_VALUES or not products.pays(starts[-1] * classes, X.size):
@@ -120,21 +124,14 @@ class CategoricalNB(DiscreteNB):
         """Shape (categories + 1, classes). The last row is zero, and stands for any that is unknown."""
 
         def compute() -> Floats:
-            known = self._model.feature_scores(FIELD, self._all_keys(), ALL_ONES)
-            return np.ascontiguousarray(np.vstack([known, np.zeros(known.shape[1])]))
+            counts = self.n_categories_
+            keys = _keys(np.repeat(np.arange(len(counts)), counts), runs(np.zeros_like(counts), counts))
+            return np.vstack([self._feature_scores(keys), np.zeros(len(self.classes_))])
 
         return self._learned.derived("category scores", compute)
 
-    def _pseudo_counts(self) -> list[Delta]:
-        # The core smooths over the categories that any class has.
-        return [*super()._pseudo_counts(), self._for_each([UNLISTED], self._all_keys(), TRACE)]
-
-    def _trace_keys(self) -> Keys:
-        return np.arange(self.n_features_in_, dtype=np.uint64)
-
-    def _all_keys(self) -> Keys:
-        counts = self.n_categories_
-        return _keys(np.repeat(np.arange(len(counts)), counts), runs(np.zeros_like(counts), counts))
+    def _options(self) -> dict[str, Any]:
+        return super()._options() | {"bins": self.n_categories_}
 
     def _by_feature(self, table: Floats) -> list[Floats]:
         return np.split(table, starts_of(self.n_categories_)[1:-1], axis=1)

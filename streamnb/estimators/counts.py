@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from ..bayes.arrays import Floats, starts_of
-from ..bayes.delta import CellDelta, Delta
+from ..bayes.arrays import Floats, Keys, starts_of
+from ..bayes.delta import Delta
 from ..bayes.rows import ALL_ONES, Rows, Targets
+from ..bayes.table.delta import CellDelta
 from ..config.model import Field
 from ..errors import ConfigError, EventError
 from ..messages.quoting import quoted
@@ -16,7 +17,6 @@ from . import inputs, products
 from .base import lazy
 from .discrete import DiscreteNB
 from .inputs import FIELD, Matrix
-from .learned import UNLISTED
 
 
 class CountsNB(DiscreteNB):
@@ -31,7 +31,7 @@ class CountsNB(DiscreteNB):
 
     @lazy
     def feature_log_prob_(self) -> Floats:
-        return self._slopes().T
+        return self._model.family(FIELD).theta(self._all_keys())
 
     def _field(self) -> Field:
         return Field("counts", self._family, size=self.n_features_in_)
@@ -49,14 +49,6 @@ class CountsNB(DiscreteNB):
             inputs.at_least_zero("an item of alpha", float(bound))
         return alpha
 
-    def _pseudo_counts(self) -> list[Delta]:
-        deltas = super()._pseudo_counts()
-        if (extra := np.ravel(self._alpha - self._alpha.min())).any():
-            # A class's complement is all the others, so there one more class smooths them all.
-            names = [UNLISTED] if self._family == "complement" else self._learned.names(self.classes_)
-            deltas.append(self._for_each(names, np.arange(len(extra), dtype=np.uint64), extra))
-        return deltas
-
     def _amounts(self, X: Matrix) -> Matrix:
         return X
 
@@ -67,7 +59,7 @@ class CountsNB(DiscreteNB):
         return inputs.rows_of(starts, keys, inputs.flat(X.data, np.float64), X.shape[1])
 
     def _fold(self, X: Matrix, targets: Targets) -> Iterator[Delta]:
-        """Where rows share many features, a table adds them up faster than the core's hashing."""
+        """Where rows share many features, a table adds them up faster than `fold`'s hashing."""
         count = len(targets.labels)
         if not issparse(X):
             sums = np.zeros((count, X.shape[1]))
@@ -89,7 +81,7 @@ class CountsNB(DiscreteNB):
         yield Delta(targets.labels, weights, {FIELD: cells}, rows, rows)
 
     def _log_likelihoods(self, X: Matrix, joint: bool) -> Iterator[Floats]:
-        """A batch that is large beside the model is multiplied by each feature's scores, which the core gives."""
+        """A batch that is large beside the model is multiplied by a table of every feature's scores."""
         classes = len(self.classes_)
         by_matrix = products.pays(classes * X.shape[1], X.size)
         for _, piece in inputs.pieces(X, classes if issparse(X) else max(X.shape[1], classes)):
@@ -103,13 +95,10 @@ class CountsNB(DiscreteNB):
 
     def _slopes(self) -> Floats:
         """Shape (features, classes)."""
-        keys = self.n_features_in_
-        return self._learned.derived(
-            "slopes",
-            lambda: np.ascontiguousarray(
-                self._model.feature_scores(FIELD, np.arange(keys, dtype=np.uint64), ALL_ONES)
-            ),
-        )
+        return self._learned.derived("slopes", lambda: self._feature_scores(self._all_keys()))
+
+    def _all_keys(self) -> Keys:
+        return np.arange(self.n_features_in_, dtype=np.uint64)
 
     def _score_of(self, ones: int) -> Floats:
         """Of a row that begins with this many ones."""
@@ -206,11 +195,6 @@ class BernoulliNB(CountsNB):
         self.alpha, self.force_alpha = alpha, force_alpha
         self.fit_prior, self.class_prior = fit_prior, class_prior
         self.binarize = binarize
-
-    @lazy
-    def feature_log_prob_(self) -> Floats:
-        # A Bernoulli feature scores its log odds.
-        return -np.logaddexp(0, -self._slopes().T)
 
     def _checked_alpha(self) -> float:
         return inputs.at_least_zero("alpha", self.alpha)

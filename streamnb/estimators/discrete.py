@@ -5,16 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..bayes.arrays import Floats, Keys
-from ..bayes.delta import CellDelta, Delta
-from ..bayes.model import Model
-from ..bayes.terms import MIN_SMOOTHING
+from ..bayes.arrays import Floats
+from ..bayes.reading import MIN_SMOOTHING
 from . import inputs
 from .base import NaiveBayes, lazy
-from .inputs import FIELD
-
-# Too small to change any sum or probability.
-TRACE = 1e-200
 
 
 class DiscreteNB(NaiveBayes):
@@ -46,27 +40,5 @@ class DiscreteNB(NaiveBayes):
     def _checked_alpha(self) -> float | Floats:
         return inputs.at_least_zero("alpha", self.alpha)
 
-    def _scorer(self) -> Model:
-        return self._learned.scorer(float(self._alpha.min()), self._pseudo_counts())
-
-    def _pseudo_counts(self) -> list[Delta]:
-        """What to add to the sums so that the core, which has one smoothing, reads them as scikit-learn does."""
-        # The core gives a class without rows the statistics of all classes, and scikit-learn uniform ones.
-        learned = self._learned
-        empty = learned.names(learned.classes[learned.class_weights == 0])
-        return [self._for_each(empty, self._trace_keys(), TRACE)] if empty else []
-
-    def _trace_keys(self) -> Keys:
-        return np.empty(0, np.uint64)
-
-    def _for_each(self, names: list[str], keys: Keys, sums: float | Floats) -> Delta:
-        """The same cells in each of these classes."""
-        count = len(names)
-        cells = CellDelta(
-            self.n_features_in_,
-            np.outer([TRACE, 0], np.ones(count)),
-            np.tile(keys, count),
-            np.repeat(np.arange(count, dtype=np.uint16), len(keys)),
-            np.tile(np.broadcast_to(sums, keys.shape), count),
-        )
-        return Delta(names, np.zeros((2, count)), {FIELD: cells})
+    def _options(self) -> dict[str, Any]:
+        return {"smoothing": np.array(self._alpha, np.float64, ndmin=1)}

@@ -5,10 +5,8 @@ from typing import Any
 import numpy as np
 
 from ..bayes.arrays import Floats
-from ..bayes.families.moments import Moments
-from ..bayes.model import Model
+from ..bayes.families.gaussian import MIN_VARIANCE
 from ..bayes.rows import Rows
-from ..bayes.terms import MIN_VARIANCE, GaussianTerms, gaussian_terms
 from ..config.model import Field
 from ..errors import ConfigError
 from . import inputs
@@ -32,15 +30,16 @@ class GaussianNB(NaiveBayes):
 
     @lazy
     def theta_(self) -> Floats:
-        return self._by_class(self._terms(self._variance_share).mean)
+        family = self._model.family(FIELD)
+        return family.theta(family.seen_keys()).astype(self._precision())
 
     @lazy
     def var_(self) -> Floats:
-        return self._by_class(self._terms(self._variance_share).variance)
+        return self._variances(self._variance_share).astype(self._precision())
 
     @lazy
     def epsilon_(self) -> float:
-        largest_variance = (self._terms(1).variance - self._terms(0).variance).max()
+        largest_variance = (self._variances(1.0) - self._variances(0.0)).max()
         return max(self._variance_share * float(largest_variance), MIN_VARIANCE)
 
     def _field(self) -> Field:
@@ -67,13 +66,8 @@ class GaussianNB(NaiveBayes):
             np.arange(count + 1) * size, dimensions, inputs.dense(X, np.float64).ravel(), size
         )
 
-    def _scorer(self) -> Model:
-        return self._learned.scorer(gaussian=self._terms(self._variance_share))
+    def _options(self) -> dict[str, Any]:
+        return {"variance_share": self._variance_share}
 
-    def _terms(self, variance_share: float) -> GaussianTerms:
-        moments = self._learned.model.state.fields[FIELD]
-        assert isinstance(moments, Moments)
-        return gaussian_terms(moments, variance_share)
-
-    def _by_class(self, table: Floats) -> Floats:
-        return table.T[self._learned.places].astype(self._precision())
+    def _variances(self, share: float) -> Floats:
+        return self._learned.scorer(variance_share=share).family(FIELD).other_parameters()["variance"]

@@ -1,4 +1,4 @@
-"""scikit-learn's matrices, labels and weights: checked, and put the way the core takes them."""
+"""scikit-learn's matrices, labels and weights: checked, and put the way a Model takes them."""
 
 from collections.abc import Iterator
 from numbers import Real
@@ -19,7 +19,7 @@ from ..messages.quoting import quoted
 
 Matrix = Any
 """A two-dimensional array, or a CSR matrix."""
-Labels = NDArray[Any]
+LabelArray = NDArray[Any]
 
 FIELD = "x"
 
@@ -58,7 +58,7 @@ def weights_of(sample_weight: Any, count: int) -> Floats:
     return weights
 
 
-def distinct(y: Labels) -> tuple[Labels, Ints]:
+def distinct(y: LabelArray) -> tuple[LabelArray, Ints]:
     """The sorted labels, and each row's index among them."""
     if y.dtype.kind == "O":
         # Sorting every row's Python object is slow, so only the distinct ones are sorted.
@@ -80,7 +80,7 @@ def distinct(y: Labels) -> tuple[Labels, Ints]:
     return labels, codes
 
 
-def united(known: Labels, more: Labels) -> Labels:
+def united(known: LabelArray, more: LabelArray) -> LabelArray:
     if not len(known) or not len(more):
         return known if len(known) else more
     own, theirs = known.tolist(), more.tolist()

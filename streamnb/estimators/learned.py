@@ -1,34 +1,30 @@
 """An estimator's sums, with the classes that they belong to and whatever has been worked out from them."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
-from msgspec.structs import replace
 
 from ..bayes.arrays import Floats, Ints, Keys
 from ..bayes.delta import Delta
 from ..bayes.model import Model
+from ..bayes.reading import ModelOptions
 from ..bayes.state import MAX_CLASSES
-from ..bayes.terms import GaussianTerms
 from ..config.model import Field, ModelConfig, Settings
 from ..errors import EventError
 from ..journal import export
-from .inputs import FIELD, Labels
+from .inputs import FIELD, LabelArray
 
 T = TypeVar("T")
 
-UNLISTED = "unlisted"
-"""A class of pseudo-counts, which is never predicted."""
-
 
 class Learned:
-    """The core names a class by text, so here each is named by its place in the order of arrival."""
+    """A label may be of any type and a Model's are text, so each class is named by its place in order of arrival."""
 
     def __init__(self, field: Field) -> None:
         self.model = Model(Settings(ModelConfig(fields={FIELD: field})))
-        self.classes: Labels = np.empty(0)
+        self.classes: LabelArray = np.empty(0)
         self.places: Ints = np.empty(0, np.int64)
         """Where each of `classes` is in the state."""
         self.closed = False
@@ -36,11 +32,11 @@ class Learned:
         self.lock = threading.RLock()
         self._derived: dict[str, Any] = {}
 
-    def admit(self, classes: Labels) -> None:
+    def admit(self, classes: LabelArray) -> None:
         """`classes` is sorted, and includes those that there are."""
         known = len(self.classes)
-        if len(classes) >= MAX_CLASSES:
-            raise EventError(f"there are {len(classes):,} classes, and the most is {MAX_CLASSES - 1:,}")
+        if len(classes) > MAX_CLASSES:
+            raise EventError(f"there are {len(classes):,} classes, and the most is {MAX_CLASSES:,}")
         if len(classes) > known:
             places = np.full(len(classes), -1)
             if known:
@@ -49,14 +45,14 @@ class Learned:
             self.classes, self.places = classes.copy(), places
             self.add(Delta(list(map(str, range(len(classes)))), np.zeros((2, len(classes))), {}))
 
-    def names(self, labels: Labels) -> list[str]:
+    def names(self, labels: LabelArray) -> list[str]:
         return list(map(str, self.places[np.searchsorted(self.classes, labels)].tolist()))
 
     def add(self, delta: Delta) -> None:
         self.model.merge(delta)
         self.forget()
 
-    def deltas(self) -> tuple[Labels, list[Delta]]:
+    def deltas(self) -> tuple[LabelArray, list[Delta]]:
         """A copy of the sums, and the labels in the order that the deltas have them."""
         with self.lock:
             return self.classes[np.argsort(self.places)], list(self.model.state.pieces())
@@ -78,23 +74,15 @@ class Learned:
 
     def cells(self) -> tuple[Keys, Ints, Floats]:
         """Each stored cell's feature, index in `classes` and sum."""
-        table = self.model.state.tables[FIELD]
+        table = self.model.state.fields[FIELD].table
+        assert table
         keys, places, sums = table.cells_of(table.features())
         return keys, np.argsort(self.places)[places], sums
 
-    def scorer(
-        self, smoothing: float = 0, pseudo_counts: Sequence[Delta] = (), gaussian: GaussianTerms | None = None
-    ) -> Model:
-        """A model whose scores are log likelihoods, with no prior, in the order of `classes`."""
-        model = Model(Settings(replace(self.model.settings.model, smoothing=smoothing)))
-        if pseudo_counts:
-            for delta in [*self.model.state.pieces(), *pseudo_counts]:
-                model.merge(delta)
-        else:
-            model.state = model.view = self.model.state
-        terms = replace(model.terms, order=self.places, pi=np.zeros(len(model.state.labels)))
-        model.adopt(replace(terms, fields={FIELD: gaussian}) if gaussian else terms)
-        return model
+    def scorer(self, **options: Any) -> Model:
+        """A model whose scores are log likelihoods as scikit-learn has them, in the order of `classes`."""
+        given = ModelOptions(order=self.places, prior=False, pools=False, **options)
+        return Model(self.model.settings, given, self.model.state)
 
     def __getstate__(self) -> tuple[Any, ...]:
         with self.lock:

@@ -1,6 +1,7 @@
 """The number field: one number or a list of them. Each is a feature, or its bin is."""
 
 import math
+import operator
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -54,8 +55,10 @@ class NumberField(FieldType):
     def key_of(self, feature: Any) -> Keys:
         """A bin is named by a number in it, or in a list by (dimension, number). Otherwise, name a dimension."""
         if not self._binned:
-            return np.array([feature], np.uint64)
+            return np.array([operator.index(feature)], np.int64).view(np.uint64)
         dimension, value = feature if isinstance(feature, tuple) else (0, feature)
+        if not (math.isfinite(value) and 0 <= operator.index(dimension) <= BINNED_GROUPS):
+            return np.empty(0, np.uint64)
         return bin_keys(np.array([dimension], np.uint64), np.array([value], np.float64))
 
     def _column(self, present: Bools, starts: Ints, dimensions: Keys, amounts: Floats) -> Column:

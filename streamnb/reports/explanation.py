@@ -7,9 +7,9 @@ import numpy as np
 from msgspec import Struct
 
 from ..bayes.arrays import Floats, Ints, starts_of
+from ..bayes.decisions import BestClass
 from ..bayes.model import Model
 from ..bayes.rows import Column, Rows
-from ..bayes.terms import SparseTerms
 from ..features.field_types import field_type
 from ..features.ragged import positions
 from ..messages.events import Events
@@ -38,9 +38,9 @@ class Explanation(Struct):
 
 
 def explain(model: Model, events: Events, rows: Rows, shown: int | None = SHOWN) -> list[Explanation]:
-    """`rows` are the events' own."""
+    """`rows` are the encoded `events`."""
     classes, terms = model.classes, model.terms
-    result = model.predict(rows, 2)
+    result = model.predict(rows, BestClass(top=2))
     if len(classes) < 2:
         return [Explanation(None, 0.0, 0.0, []) for _ in range(rows.count)]
     pairs = result.top_classes
@@ -93,14 +93,13 @@ def _names(parts: list[_Part], entries: Ints) -> tuple[list[str], list[str]]:
 
 
 def _parts(model: Model, name: str, events: Events, column: Column, pairs: Ints) -> Iterator[_Part]:
-    field, terms = model.settings.model.fields[name], model.terms.fields[name]
-    kind = field_type(model.settings.model, name)
-    owners, amounts = column.row_of_each(), model.likelihood(name).amounts(column)
+    family, kind = model.family(name), field_type(model.settings.model, name)
+    owners, amounts = column.row_of_each(), family.amounts(column)
     weights: Floats = np.empty(len(owners))
     step = _SCORES_AT_ONCE // len(model.view.labels) + 1
     for first in range(0, len(owners), step):
         span = slice(first, first + step)
-        scores = model.feature_scores(name, column.keys[span], amounts[span], relative=True)
+        scores = family.feature_scores(column.keys[span], amounts[span], relative=True)
         both = scores[np.arange(len(scores))[:, None], pairs[owners[span]]]
         weights[span] = both[:, 0] - both[:, 1]
     counted = weights.nonzero()[0]
@@ -117,13 +116,10 @@ def _parts(model: Model, name: str, events: Events, column: Column, pairs: Ints)
         keys, size = column.keys[counted[entries]], model.sizes.get(name, 0)
         values = events.values(kind.source) if kind.named_by_values else []
         features = list(map(kind.names(values, keys, size).get, keys.tolist(), repeat("")))
-        if field.family != "gaussian":
-            return features
-        numbers = amounts[counted[entries]].tolist()
-        return [f"{place} {value:g}".strip() for place, value in zip(features, numbers, strict=True)]
+        return family.described(features, amounts[counted[entries]])
 
     yield _Part(name, owners[counted], weights, names)
-    if isinstance(terms, SparseTerms) and terms.bias.any():
+    if (absences := family.absence_scores()) is not None:
         had = column.present.nonzero()[0]
-        bias = terms.bias[model.terms.order[pairs[had]]] * model.terms.tuning.fields.get(name, 1.0)
+        bias = absences[pairs[had]]
         yield _Part(name, had, bias[:, 0] - bias[:, 1], lambda entries: ["(absent features)"] * len(entries))

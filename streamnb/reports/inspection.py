@@ -2,16 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
-import msgspec
-import numpy as np
 from msgspec import Struct
 
-from ..bayes.delta import net
 from ..bayes.model import Model
-from ..bayes.terms import GaussianTerms
-from ..features.field_types import field_type
+from .theta import Theta
 
 FEW_EXAMPLES = 10
 
@@ -40,8 +35,11 @@ class Inspection(Struct):
 def inspect(model: Model, top: int = 10) -> Inspection:
     found: dict[int, list[Telling]] = defaultdict(list)
     for name in model.settings.model.fields:
-        finder = _telling_features if name in model.view.tables else _telling_numbers
-        for place, feature, strength in finder(model, name, top):
+        # Only the sampled rows' features have names, but a feature that tells much is seldom rare.
+        names, state = Theta(model, name).names(), model.view
+        for place, feature, strength in model.family(name).telling(
+            names, top, state.net_weights, state.examples
+        ):
             found[place].append(Telling(name, feature, strength))
     classes = [
         ClassView(label, weight, pi, sorted(found[place], key=lambda telling: -telling.strength)[:top])
@@ -71,49 +69,7 @@ def _warnings(model: Model, classes: list[ClassView]) -> Iterator[str]:
         if view.weight < FEW_EXAMPLES * unit:
             yield f'"{view.label}" has too few examples ({view.weight / unit:.3g}) to be learned well'
     for name, sums in state.fields.items():
-        if not (sums.rows if hasattr(sums, "rows") else sums.moments).any():
+        if sums.is_empty():
             yield f'no labeled event has had the field "{name}"'
     if not settings.keep_names:
         yield "words and categories cannot be named, since model.keep_names is false"
-
-
-def sampled_values(model: Model, name: str) -> list[Any]:
-    """A field's value in each row of the model's sample."""
-    sample = model.view.reservoir.sample()
-    return [msgspec.msgpack.decode(packed).get(name) for packed in sample.values if packed] if sample else []
-
-
-def _telling_features(model: Model, name: str, top: int) -> Iterator[tuple[int, str, float]]:
-    """Only the sampled rows' features have names, but a feature that tells much is seldom rare."""
-    table, kind = model.view.tables[name], field_type(model.settings.model, name)
-    binned = np.empty(0, np.uint64) if kind.named_by_values else table.slots["key"][table.features()]
-    names = kind.names(sampled_values(model, name), binned, table.size)
-    slots = table.find(np.fromiter(names, np.uint64, len(names)))
-    keys, classes, sums = table.cells_of(slots[slots >= 0])
-    rows, sums = net(table.rows), np.maximum(sums, 0)
-    unit = rows.sum() / max(model.view.examples, 1)
-    features = np.unique(keys, return_inverse=True)[1]
-    own = sums / (rows[classes] + unit)
-    others = (np.bincount(features, sums)[features] - sums + unit) / (rows.sum() - rows[classes] + unit)
-    # A feature that is nearly as common elsewhere tells little, however often it occurs.
-    strength = own * np.log(np.maximum(own / others, 1)) * np.maximum(1 - others / np.maximum(own, 1e-300), 0)
-    order = np.lexsort((-strength, classes))
-    rank = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
-    for cell in order[(rank < top) & (strength[order] > 0)].tolist():
-        yield int(classes[cell]), names[int(keys[cell])], float(strength[cell])
-
-
-def _telling_numbers(model: Model, name: str, top: int) -> Iterator[tuple[int, str, float]]:
-    terms, weights = model.terms.fields[name], model.view.net_weights
-    assert isinstance(terms, GaussianTerms)
-    if not weights.any():
-        return
-    overall = terms.mean @ weights / weights.sum()
-    gaps = terms.mean - overall[:, None]
-    spread = (terms.variance + gaps**2) @ weights / weights.sum()
-    strength = np.divide(gaps**2, 2 * spread[:, None], out=np.zeros_like(gaps), where=spread[:, None] > 0)
-    for place in model.terms.order.tolist():
-        for d in np.argsort(-strength[:, place])[:top].tolist():
-            if strength[d, place] > 0:
-                feature = f"{'high' if gaps[d, place] > 0 else 'low'}, around {terms.mean[d, place]:.4g}"
-                yield place, f"[{d}] {feature}" if len(gaps) > 1 else feature, float(strength[d, place])

@@ -17,13 +17,13 @@ _ROWS_PER_S, _BURST_ROWS = 1000, 5000
 _HISTORY_POINTS = 400
 _MOST_REMOVALS = 0.02
 
-# Drift is a fall over any of these latest stretches, against the rest of the window, that is both large and
+# Drift is a fall over any of these numbers of latest rows, against the rest of the window, that is both large and
 # unlikely: a likelihood-ratio statistic of 25 comes by chance about once in three million looks.
-_STRETCHES = (50, 150, 500)
+_RECENT_ROWS = (50, 150, 500)
 _LEAST_FALL, _LEAST_STATISTIC = 0.05, 25.0
 
 
-class Point(Struct):
+class QualityPoint(Struct):
     time_s: float
     examples: int
     accuracy: float
@@ -39,7 +39,7 @@ class LiveQuality(Struct):
     drift: bool = False
     """Accuracy fell significantly within those rows."""
     last_drift_s: float | None = None
-    history: list[Point] = msgspec.field(default_factory=list)
+    history: list[QualityPoint] = msgspec.field(default_factory=list)
     window: Outcomes = msgspec.field(default_factory=Outcomes)
     rows_since_drift: int = WINDOW_ROWS
 
@@ -74,7 +74,7 @@ class Monitor:
         right = [truth == guess for truth, guess in zip(found.truths, found.guesses, strict=True)]
         self._right = np.append(self._right, np.array(right, bool))[-WINDOW_ROWS:]
         quality.rows_since_drift += len(right)
-        if any(_fell(self._right[:-rows], self._right[-rows:]) for rows in _STRETCHES):
+        if any(_fell(self._right[:-rows], self._right[-rows:]) for rows in _RECENT_ROWS):
             self._fell |= quality.rows_since_drift >= WINDOW_ROWS // 2
             quality.rows_since_drift, quality.last_drift_s = 0, time.time()
         self.has_news = True
@@ -84,7 +84,7 @@ class Monitor:
         quality.report = report = Tally().add(quality.window).report()
         quality.drift = quality.rows_since_drift < WINDOW_ROWS // 2
         if report:
-            point = Point(
+            point = QualityPoint(
                 time.time(),
                 examples,
                 report.accuracy,

@@ -2,12 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
 from ..bayes.model import Model
-from ..features.field_types import field_type
-from ..features.tokens import index_keys
-from .inspection import sampled_values
 from .theta import Theta
 
 
@@ -27,25 +22,17 @@ def parameters(model: Model, max_values: int) -> dict[str, Any]:
 
 
 def _field(model: Model, name: str, most: int) -> dict[str, Any]:
-    field, theta = model.settings.model.fields[name], Theta(model, name)
+    field, family, theta = model.settings.model.fields[name], model.family(name), Theta(model, name)
     facts: dict[str, Any] = {"type": field.type, "family": field.family}
-    if field.family == "gaussian":
-        return facts | {"theta": theta.matrix().tolist(), "variance": theta.variance.tolist()}
-    table, kind = model.view.tables[name], field_type(model.settings.model, name)
-    positions = table.size if kind.indexed else 0
-    if 0 < positions <= most:
-        keys, count = theta.keys, positions
-        names = dict(zip(index_keys(np.arange(positions)).tolist(), map(str, range(positions)), strict=True))
-    else:
-        slots = table.features()
-        keys, names = table.slots["key"][slots][np.argsort(-table.magnitudes(slots), kind="stable")], {}
-        keys = keys[table.find(keys) >= 0]
-        count = max(positions, len(keys))
-    keys = keys[:most]
-    names = kind.names(sampled_values(model, name), keys, table.size) | names
+    if field.traits.dense:
+        others = {what: values.tolist() for what, values in family.other_parameters().items()}
+        return facts | {"theta": theta.matrix().tolist()} | others
+    every = theta.keys if 0 < theta.positions <= most else family.seen_keys()
+    keys = every[:most]
+    names = theta.names(keys)
     return facts | {
-        "theta": theta.of_keys(keys).tolist(),
+        "theta": family.theta(keys).tolist(),
         "features": [names.get(key) for key in keys.tolist()],
         "keys": [f"{key:016x}" for key in keys.tolist()],
-        "omitted": max(count - len(keys), 0),
+        "omitted": max(theta.positions, len(every)) - len(keys),
     }

@@ -7,10 +7,11 @@ import pytest
 
 from streamnb import Classifier
 from streamnb.bayes import state
-from streamnb.bayes.delta import CellDelta, Delta
+from streamnb.bayes.delta import Delta
 from streamnb.bayes.model import Model
 from streamnb.bayes.table import slots
 from streamnb.bayes.table.budget import pruning
+from streamnb.bayes.table.delta import CellDelta
 from tests.states import MIXED_FIELDS, assert_same_sums, mixed
 
 WORDS = {"text": {"type": "text", "family": "multinomial"}}

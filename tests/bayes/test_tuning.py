@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from streamnb import Classifier
-from streamnb.bayes.tuning import fitting, left_out
+from streamnb.bayes.tuning import fitting
+from streamnb.bayes.tuning.left_out import LeftOut
 from streamnb.features.encoder import Encoder
 from streamnb.features.registry import Registry
 from streamnb.messages.events import Events
@@ -153,14 +154,11 @@ def test_leaving_out_matches_a_model_that_never_had_the_row():
     weights = full.terms.tuning
     for row in 0, 1, 2, 3:
         rows, _ = Encoder(full.settings).rows(Events.of([events[row]]), {})
-        held = left_out.Held(rows, np.array([full.view.place_of(events[row]["label"])]), np.ones(1))
+        held = LeftOut(rows, np.array([full.view.place_of(events[row]["label"])]), np.ones(1))
         candidates = full.terms.order[None]
-        scores = (
-            left_out.blend_bases(full, "text", held, candidates, weights.unit)
-            @ weights.blends["text"].ravel()
-        )
+        scores = full.family("text").left_out_bases(held, candidates) @ weights.blends["text"].ravel()
         scores += weights.prior * np.log1p(
-            left_out.class_weights(full, full.view.weights, held, candidates, weights.unit)[0]
+            held.class_weights(full.view.weights, candidates, 1 / weights.unit)[0]
         )
         without = Classifier().learn(events[:row] + events[row + 1 :]).model
         without.retune(weights)

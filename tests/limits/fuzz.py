@@ -23,6 +23,7 @@ import msgpack
 import numpy as np
 
 from streamnb.bayes import wire
+from streamnb.bayes.decisions import BestClass
 from streamnb.bayes.model import Model
 from streamnb.config.section import build
 from streamnb.config.service import Config
@@ -117,7 +118,7 @@ class Stored:
 
     def _use(self, model):
         rows, _ = Encoder(model.settings).rows(Events.of(EVENTS), model.sizes)
-        model.predict(rows, top=2)
+        model.predict(rows, BestClass(top=2))
         list(Chunks(Contents(model)))
         if model.settings == CONFIG.settings:
             for piece in self.pieces:

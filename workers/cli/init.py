@@ -61,7 +61,7 @@ def _describe(found: "Inference", target: Path) -> None:
     lines = {
         "label": f"{quoted(model.label)}, with {len(found.classes):,} classes: {listed(found.classes, 5)}"
     }
-    kinds = {name: "binned number" if f.family == "binned" else f.type for name, f in model.fields.items()}
+    kinds = {name: "binned number" if f.traits.bins else f.type for name, f in model.fields.items()}
     for kind in dict.fromkeys(kinds.values()):
         lines[kind] = listed(name for name in kinds if kinds[name] == kind)
     if found.left_out:

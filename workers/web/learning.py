@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import msgspec
 
 from streamnb.bayes.model import Model
-from streamnb.bayes.tuning.weights import THINNER, thinnest_share
 from streamnb.broker.gaps import reached
 from streamnb.broker.protocol import Headers, Offsets
 from streamnb.config.section import seconds
@@ -164,8 +163,4 @@ class Learning:
 def _holds_back_a_class(model: Model, changes: int) -> bool:
     """A tuned model gives no event to a brand-new class until it has been tuned again."""
     tuning = model.terms.tuning
-    return (
-        bool(tuning.blends)
-        and tuning.changes < changes
-        and thinnest_share(model.view) < tuning.thinnest / THINNER
-    )
+    return tuning.changes < changes and bool(tuning.holds_back(model.view.net_weights).any())

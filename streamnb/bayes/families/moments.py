@@ -1,26 +1,49 @@
 """A Gaussian field's state: weight, mean and M2 per class and dimension, merged pairwise."""
 
 import numpy as np
+from msgspec import Struct
 
-from ..arrays import Floats, Ints, Keys, grown, inline, kernel
-from ..delta import RESIDUE, MomentDelta, net
-from ..rows import Column
+from ..arrays import Floats, Ints, Keys, bounded, grown, inline, kernel
+from ..delta import RESIDUE, FieldDelta, net
+from ..sums import Folding, Sums
 
 
-class Moments:
-    def __init__(self) -> None:
-        self.moments: Floats = np.zeros((2, 0, 0, 3))
+class MomentDelta(Struct, FieldDelta, frozen=True, tag="moments"):
+    moments: Floats
+    """Shape (2, K, size, 3): weight, mean and M2."""
 
     @property
     def size(self) -> int:
         return int(self.moments.shape[2])
 
-    def merge(self, delta: MomentDelta, places: Ints, factor: float) -> None:
-        """`places` gives each of the delta's classes its index here, or -1 to leave it out."""
-        self.moments = grown(
-            self.moments, (2, self.moments.shape[1], max(self.size, delta.moments.shape[2]), 3)
+    def is_sound(self, classes: int) -> bool:
+        shape = self.moments.shape
+        return (
+            shape[:2] + shape[3:] == (2, classes, 3)
+            and shape[2] <= 1 << 24
+            and bounded(self.moments)
+            and (not self.moments.size or self.moments[..., 0::2].min() >= 0)
         )
+
+
+class Moments(Sums):
+    delta_type = MomentDelta
+
+    def __init__(self) -> None:
+        self.moments: Floats = np.zeros((2, 0, 0, 3))
+        self.size = 0
+
+    def is_empty(self) -> bool:
+        return not self.moments.any()
+
+    def merge(self, delta: MomentDelta, places: Ints, factor: float) -> None:
+        if delta.moments.shape[2] > self.size:
+            self.size = delta.size
+            self.widen(self.moments.shape[1])
         _merge(self.moments, delta.moments, places, factor)
+
+    def without_cells(self) -> MomentDelta:
+        return MomentDelta(self.moments.copy())
 
     def widen(self, classes: int) -> None:
         self.moments = grown(self.moments, (2, classes, self.size, 3))
@@ -42,17 +65,11 @@ class Moments:
         return weight, added[..., 1] + gap * share, m2
 
 
-def fold_moments(column: Column, rows: Ints, sides: Ints, weights: Floats, classes: int) -> Floats:
-    moments = np.zeros((2 * classes, column.size, 3))
-    _fold(moments, column.starts, column.keys, column.amounts(), rows, sides, weights)
-    return moments.reshape(2, classes, column.size, 3)
-
-
-def fold_table(table: Floats, rows: Ints, sides: Ints, weights: Floats, classes: int) -> Floats:
-    """`fold_moments` for each field of a `TabledRows`' table, along a new first axis."""
-    moments = np.zeros((len(table), 2 * classes, 3))
-    _fold_table(moments, table, rows, sides, weights)
-    return moments.reshape(len(table), 2, classes, 1, 3)
+def fold_moments(starts: Ints, dimensions: Keys, values: Floats, size: int, folding: Folding) -> Floats:
+    """The rows are laid out as in a Column. Without `dimensions`, each has all of them, and NaN is missing."""
+    moments = np.zeros((2 * folding.class_count, size, 3))
+    _fold(moments, starts, dimensions, values, folding.rows, folding.sides, folding.magnitudes)
+    return moments.reshape(2, folding.class_count, size, 3)
 
 
 @inline
@@ -71,25 +88,13 @@ def _fold(
     moments: Floats, starts: Ints, dimensions: Keys, values: Floats, rows: Ints, sides: Ints, weights: Floats
 ) -> None:
     for target in range(len(rows)):
-        side, weight = sides[target], weights[target]
-        if weight > 0:
-            for i in range(starts[rows[target]], starts[rows[target] + 1]):
-                d = dimensions[i]
+        side, weight, start = np.uint64(sides[target]), weights[target], np.uint64(starts[rows[target]])
+        for i in range(start, np.uint64(starts[rows[target] + 1])):
+            if weight > 0 and not np.isnan(values[i]):
+                d = dimensions[i] if len(dimensions) else i - start
                 moments[side, d, 0], moments[side, d, 1], moments[side, d, 2] = _combine(
                     moments[side, d, 0], moments[side, d, 1], moments[side, d, 2], weight, values[i], 0.0
                 )
-
-
-@kernel
-def _fold_table(moments: Floats, table: Floats, rows: Ints, sides: Ints, weights: Floats) -> None:
-    for target in range(len(rows)):
-        row, side, weight = np.uint64(rows[target]), np.uint64(sides[target]), weights[target]
-        if weight > 0:
-            for f in range(np.uint64(len(table))):
-                if not np.isnan(table[f, row]):
-                    moments[f, side, 0], moments[f, side, 1], moments[f, side, 2] = _combine(
-                        moments[f, side, 0], moments[f, side, 1], moments[f, side, 2], weight, table[f, row], 0.0
-                    )  # fmt: skip
 
 
 @kernel

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Records, starts_of
-from ..delta import CellDelta, Delta, MomentDelta
+from ..delta import Delta, FieldDelta
 from ..state import State
+from .delta import CellDelta
 
 # Pruning reads every cell, so it leaves room for a tenth more before it is needed again.
 _KEPT_SHARE = 0.9
@@ -28,7 +29,7 @@ def pruning(state: State, max_cells: int) -> Delta | None:
     ranks = ~((keys >> np.uint64(1)) | (keys << np.uint64(63)))
     dropped[tied] = ranks <= _reaching(ranks, counts[tied], excess - int(counts[dropped].sum()))
 
-    fields: dict[str, CellDelta | MomentDelta] = {}
+    fields: dict[str, FieldDelta] = {}
     bounds = starts_of(np.array([len(slots) for slots in features.values()]))
     for (name, table), chosen in zip(tables.items(), np.split(dropped, bounds[1:-1]), strict=True):
         keys, classes, sums = table.cells_of(features[name][chosen])
@@ -37,7 +38,7 @@ def pruning(state: State, max_cells: int) -> Delta | None:
 
 
 def _reaching(values: Records, counts: Records, wanted: int) -> Any:
-    """The least of the values up to which the counts add up to `wanted`. Halving costs far less than sorting."""
+    """The least value for which the counts of all values up to it reach `wanted`, found without sorting."""
     while True:
         pivot = np.partition(values, len(values) // 2)[len(values) // 2]
         lower, higher = values < pivot, values > pivot

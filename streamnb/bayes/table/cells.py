@@ -8,22 +8,27 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from ..arrays import Bools, Classes, Floats, Ints, Keys, Records, grown, kernel, starts_of
-from ..delta import CellDelta
+from ...errors import FormatError
+from ..arrays import Classes, Floats, Ints, Keys, Records, grown, kernel, starts_of
 from ..rows import BINNED_GROUPS, Column
+from ..sums import Sums
 from . import slots as layout
+from .delta import CellDelta
 
-# Segments are split one by one while those that are still whole fill from the first share to the second.
+# A round of splits doubles the table. It begins when the slots are this full, and ends when the last segment
+# to be split is that full.
 _FIRST_SPLIT_LOAD, _LAST_SPLIT_LOAD = 0.55, 0.72
 _MOST_SPARE_BYTES = 512 << 20
 _MOST_ROOM_PER_CELL = 2.5
 
 
 class Parts(Struct, frozen=True):
-    """A division of a table's features, present and future, into stretches of the slots that it once had."""
+    """A division of a table's features by their hash, which stays the same while the table grows."""
 
     places: int
+    """The number of slots that the table had when it was divided, rounded down to a power of two."""
     width: int
+    """How many of those slots make one part."""
 
     @property
     def count(self) -> int:
@@ -45,7 +50,11 @@ class Cells(Struct, frozen=True):
     stamp: int
 
 
-class Table:
+class Table(Sums):
+    """A key's bits under `group_mask` name its group, and totals are kept for each group."""
+
+    delta_type = CellDelta
+
     def __init__(self, group_mask: int, size: int = 0) -> None:
         self.group_mask = np.uint64(group_mask)
         self.size = size
@@ -77,6 +86,24 @@ class Table:
     def cells(self) -> int:
         return int(self._tally[0]["cells"])
 
+    @property
+    def table(self) -> "Table":
+        return self
+
+    @property
+    def feature_count(self) -> int:
+        return int(self.seen.sum())
+
+    def is_empty(self) -> bool:
+        return not self.rows.any()
+
+    def check(self, name: str, delta: CellDelta) -> None:
+        super().check(name, delta)
+        if self.group_mask == BINNED_GROUPS:
+            reach = int((delta.keys & self.group_mask).max()) + 1 if len(delta.keys) else 0
+            if not reach <= delta.size <= BINNED_GROUPS:
+                raise FormatError(f'"{name}" has bins outside its size')
+
     def find(self, keys: Keys) -> Ints:
         """The slot of each feature, or -1 for one that has not been seen."""
         found = np.empty(len(keys), np.int64)
@@ -84,7 +111,7 @@ class Table:
         return found
 
     def gather(self, keys: Keys, parameters: bytes) -> Cells:
-        """`parameters` stands for all that the cell terms depend on, apart from the sums."""
+        """`parameters` is all that the cell terms depend on beside the sums. When it changes, all are stale."""
         if len(self._terms) < len(self.sums):
             self._terms, self._notes = np.empty(len(self.sums)), np.empty(len(self.sums))
             self._stamped_for = None
@@ -124,7 +151,6 @@ class Table:
         self.seen = grown(self.seen, (groups,))
 
     def merge(self, delta: CellDelta, places: Ints, factor: float) -> None:
-        """`places` gives each of the delta's classes its index here, or -1 to leave it out."""
         self.size = max(self.size, delta.size)
         if self.group_mask == BINNED_GROUPS:
             self.widen(self.rows.shape[1], self.size)
@@ -156,7 +182,6 @@ class Table:
         return cells
 
     def without_cells(self) -> CellDelta:
-        """With all the parts, this adds up to the table."""
         return self._piece(self.rows.copy(), np.empty(0, np.int64))
 
     def parts(self, cells_each: int) -> Parts:
@@ -177,9 +202,11 @@ class Table:
             features = features[self._parts_of(parts, self.slots["key"][features]) == number]
         return self._piece(np.zeros_like(self.rows), features)
 
-    def before(self, parts: Parts, number: int, keys: Keys) -> Bools:
-        """Whether each key belongs to an earlier part than this."""
-        return self._parts_of(parts, keys) < number
+    def earlier_cells(self, parts: Parts, number: int, delta: Any) -> CellDelta:
+        """The cells of a delta that belong to the parts before this one."""
+        kept = self._parts_of(parts, delta.keys) < number
+        cells = delta.keys[kept], delta.classes[kept], delta.sums[kept]
+        return CellDelta(delta.size, np.zeros_like(delta.rows), *cells, delta.peak)
 
     def _piece(self, rows: Floats, features: Ints) -> CellDelta:
         return CellDelta(self.size, rows, *self.cells_of(features), float(self._tally[0]["peak"]))

@@ -105,7 +105,7 @@ def place(slots: Records, seed: np.uint64, moved: Records) -> None:
 
 @kernel
 def parts_of(keys: Keys, seed: np.uint64, places: int, width: int, parts: Ints) -> None:
-    """Which stretch of `width` slots each key has, or had, in a table of `places`. Both are powers of two."""
+    """Each key's slot in a table of `places` slots, divided by `width`. Both are powers of two."""
     shift = np.uint64(_order(width))
     for i in range(len(keys)):
         parts[i] = (_hash(seed, keys[i]) & np.uint64(places - 1)) >> shift

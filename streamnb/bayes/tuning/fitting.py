@@ -1,20 +1,23 @@
 """Fitting the blends' and the fields' weights by log loss on leave-one-out scores of the sampled rows."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import replace
+from typing import Any
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from ..arrays import Floats, Ints
-from ..families import blend
+from ...config.model import ModelConfig
+from ..arrays import Floats, Ints, starts_of
+from ..families.family import Family
+from ..families.registry import family_named
 from ..model import Model
 from ..sample import Sample
-from . import left_out, newton
-from .left_out import Held
-from .weights import FEWEST_ROWS, THINNER, Tuning, starting_point, thinnest_share, tunable
+from ..state import State
+from . import newton
+from .left_out import LeftOut
+from .weights import FEWEST_ROWS, THINNER, Tuning
 
-# With many classes, a row is held against its strongest rivals and a few that stand for all the rest.
+# With many classes, a row is scored only for its strongest rivals and a few random stand-ins for the rest.
 _RIVALS, _STAND_INS = 24, 8
 _STEP_ROWS, _STEP_FEATURES = 200, 6000
 _BLEND_RIDGE_ROWS = 300
@@ -24,18 +27,21 @@ _LEAST_FIELD_WEIGHT = 1e-4
 _RETUNE_SHARE = 0.1
 _SETTLED_ROWS = 30_000
 _ONLY_ROWS_WORTH = 10
-# Sums are divided by a typical row's weight.
+# Lighter rows are left out, since dividing the sums by their weight would overflow.
 _LEAST_WEIGHT = 1e-200
-# Of the rows that were learned many times, this share stands for seeing one again, and the rest for a new one.
+# A row that was learned many times is left out with all its copies, as if it were new. This share of such rows
+# keep their other copies, since streams also repeat.
 _SEEN_AGAIN_SHARE = 0.08
 # Past this share of sampled rows that were unlearned but cannot be told from the rest, a fit would mislead.
 _MOST_STALE_SHARE = 0.15
+# After pruning, a row that is still learned may lack this share of its features.
+_PRUNED_SHARE = 0.1
 
 
 def is_due(model: Model) -> bool:
-    """Whether a tenth of the rows have changed since the last time, or the thinnest class has by far."""
+    """Whether a tenth of the rows have changed since the last fit, or the thinnest class's share has by far."""
     state, tuning = model.view, model.tuning
-    if not tunable(model.settings.model, state):
+    if not model.tunable:
         return False
     if not tuning or tuning.changes < 0 or state.changes - tuning.changes > _RETUNE_SHARE * tuning.rows:
         return True
@@ -49,7 +55,14 @@ def is_settled(model: Model) -> bool:
 
 
 def _suits_classes(model: Model, tuning: Tuning) -> bool:
-    return not tuning.blends or tuning.thinnest / THINNER <= thinnest_share(model.view) <= 5 * tuning.thinnest
+    return (
+        not tuning.blends or tuning.thinnest / THINNER <= _thinnest_share(model.view) <= 5 * tuning.thinnest
+    )
+
+
+def _thinnest_share(state: State) -> float:
+    weights = state.net_weights
+    return float(weights[weights > 0].min() / weights.sum())
 
 
 def tune(model: Model) -> None:
@@ -72,54 +85,56 @@ def steps(model: Model) -> Iterator[None]:
     worth = float(state.net_weights.sum()) * state.scale / tuning.unit if state.forgets else np.inf
     # However short the half-life, another fit differs little until the sample has moved on.
     rows = min(state.examples, max(worth, sample.rows.count if sample else 0))
-    model.retune(msgspec.structs.replace(tuning, changes=changes, rows=rows))
+    model.retune(replace(tuning, changes=changes, rows=rows))
 
 
 def _fitted(
     model: Model, sample: Sample, tuning: Tuning, random: np.random.Generator
 ) -> Generator[None, None, Tuning]:
-    state, centre = model.view, starting_point(model.settings.model)
+    state, centre = model.view, _starting_point(model.settings.model)
     classes = np.array([state.place_of(label) for label in sample.labels], np.int64)
     worth, reference_s = sample.weights * state.decays(sample.times_s), state.reference_s
     kept = np.flatnonzero((classes >= 0) & (worth > 0) & (sample.weights > _LEAST_WEIGHT))
-    if not len(kept) or not tunable(model.settings.model, state):
+    if not len(kept) or not model.tunable:
         return Tuning()
-    thinnest = thinnest_share(state)
-    held = Held(sample.rows.take(kept), classes[kept], worth[kept])
+    thinnest = _thinnest_share(state)
+    left_out = LeftOut(sample.rows.take(kept), classes[kept], worth[kept])
     yield
-    current, stale_share = yield from _still_learned(model, held)
+    current, stale_share = yield from _still_learned(model, left_out)
     if not len(current):
         return Tuning()
     if len(current) < len(kept):
         kept = kept[current]
-        held = Held(sample.rows.take(kept), classes[kept], worth[kept])
+        left_out = LeftOut(sample.rows.take(kept), classes[kept], worth[kept])
     importance = sample.weights[kept]
     repeats = np.ones(len(kept))
-    for first, stop in _spans(held):
-        repeats[first:stop] = _repeats(model, held.part(first, stop), list(centre.blends))
+    for first, stop in _spans(left_out):
+        repeats[first:stop] = _repeats(model, left_out.part(first, stop), centre)
         yield
     typical = float(np.nanmedian(repeats)) if np.isfinite(repeats).mean() > 0.3 else 1.0
     repeats = np.where(random.random(len(kept)) < _SEEN_AGAIN_SHARE, 1, np.nan_to_num(repeats, nan=typical))
     # A class's only row cannot be predicted without itself, but the class should know it when it comes again.
-    only = state.net_weights[held.classes] <= held.weights * repeats * (1 + 1e-9)
-    held = replace(held, weights=held.weights * repeats * ~only)
+    only = state.net_weights[left_out.classes] <= left_out.weights * repeats * (1 + 1e-9)
+    left_out = replace(left_out, weights=left_out.weights * repeats * ~only)
     unit = float(importance.mean()) * typical
     distinct = (
-        len(np.unique(held.rows.prints() + held.classes.astype(np.uint64))) if centre.blends else len(kept)
+        len(np.unique(left_out.rows.prints() + left_out.classes.astype(np.uint64)))
+        if centre.blends
+        else len(kept)
     )
     if distinct < FEWEST_ROWS:
         return Tuning()
     if stale_share > _MOST_STALE_SHARE:
-        return msgspec.structs.replace(centre, unit=unit, thinnest=thinnest)
+        return replace(centre, unit=unit, thinnest=thinnest)
     importance = importance / importance.sum() * distinct
     importance[only] = min(_ONLY_ROWS_WORTH, distinct / 30) / max(only.sum(), 1)
 
     blocks = []
-    for first, stop in _spans(held):
-        if state.reference_s != reference_s or not tunable(model.settings.model, state):
+    for first, stop in _spans(left_out):
+        if state.reference_s != reference_s or not model.tunable:
             # The sums have been rescaled or unlearned from under the rows.
             return tuning
-        blocks.append(_block(model, held.part(first, stop), importance[first:stop], centre, unit, random))
+        blocks.append(_block(model, left_out.part(first, stop), importance[first:stop], centre, unit, random))
         yield
     ridge = np.full(len(_vector(centre)), _BLEND_RIDGE_ROWS / distinct)
     floored = np.arange(len(ridge)) >= len(ridge) - len(centre.fields)
@@ -127,11 +142,12 @@ def _fitted(
     ridge[0] = ridge[0] if centre.blends else _FIELD_RIDGE
     start = tuning if tuning.blends or tuning.fields else centre
     weights = yield from newton.fit(blocks, _vector(start), _vector(centre), ridge, floored)
-    blends = weights[1:][~floored[1:]].reshape(-1, *blend.START.shape)
-    return msgspec.structs.replace(
+    ends = starts_of(np.array([one.size for one in centre.blends.values()]))
+    blends = zip(centre.blends.items(), np.split(weights[1:], ends[1:]), strict=False)
+    return replace(
         tuning,
         prior=float(weights[0]),
-        blends=dict(zip(centre.blends, blends, strict=True)),
+        blends={name: fitted.reshape(one.shape) for (name, one), fitted in blends},
         fields=dict(
             zip(centre.fields, np.maximum(weights[floored], _LEAST_FIELD_WEIGHT).tolist(), strict=True)
         ),
@@ -140,17 +156,19 @@ def _fitted(
     )
 
 
-def _still_learned(model: Model, held: Held) -> Generator[None, None, tuple[Ints, float]]:
-    """The rows not known to have been unlearned since they were drawn, and the share of those that still were.
+def _still_learned(model: Model, left_out: LeftOut) -> Generator[None, None, tuple[Ints, float]]:
+    """The rows that seem to be still learned, and an estimate of the share of those that are not.
 
     A sample only ever gains rows, so a row that was corrected is still in it, under its old label.
     """
-    added, removed = model.view.weights[:, held.classes]
+    added, removed = model.view.weights[:, left_out.classes]
     if not removed.any():
-        return np.arange(held.rows.count), 0.0
-    gone = model.view.net_weights[held.classes] == 0
-    for first, stop in _spans(held):
-        gone[first:stop] |= left_out.unlearned(model, held.part(first, stop)) & (removed[first:stop] > 0)
+        return np.arange(left_out.rows.count), 0.0
+    gone = model.view.net_weights[left_out.classes] == 0
+    for first, stop in _spans(left_out):
+        part, pruned = left_out.part(first, stop), bool(model.view.pruned)
+        lost, checked = np.sum([model.family(name).lacking(part, pruned) for name in part.rows.columns], 0)
+        gone[first:stop] |= (lost > _PRUNED_SHARE * checked * pruned) & (removed[first:stop] > 0)
         yield
     expected = np.divide(removed, added, out=np.ones(len(added)), where=removed < added).sum()
     return np.flatnonzero(~gone), float(expected - gone.sum()) / max(int((~gone).sum()), 1)
@@ -162,29 +180,45 @@ def _vector(tuning: Tuning) -> Floats:
     )
 
 
-def _spans(held: Held) -> Iterator[tuple[int, int]]:
-    ends = np.sum([column.starts for column in held.rows.columns.values()], axis=0)
+def _spans(left_out: LeftOut) -> Iterator[tuple[int, int]]:
+    ends = np.sum([column.starts for column in left_out.rows.columns.values()], axis=0)
     first = 0
-    while first < held.rows.count:
+    while first < left_out.rows.count:
         fitting = int(np.searchsorted(ends, ends[first] + _STEP_FEATURES))
-        stop = min(max(fitting, first + 1), first + _STEP_ROWS, held.rows.count)
+        stop = min(max(fitting, first + 1), first + _STEP_ROWS, left_out.rows.count)
         yield first, stop
         first = stop
 
 
-def _repeats(model: Model, held: Held, texts: list[str]) -> Floats:
+def _starting_point(model: ModelConfig) -> Tuning:
+    """Where fitting starts, and what it falls back on where the rows say little."""
+    starts = {name: family_named(field.family).start for name, field in model.fields.items()}
+    blends = {name: start for name, start in starts.items() if start is not None}
+    named = [name for name in model.fields if name not in blends and model.calibrate]
+    # Fields overlap, so together they say less than the sum of what each says.
+    return Tuning(0.5 if blends else 1.0, blends, dict.fromkeys(named, len(model.fields) ** -0.5))
+
+
+def _blends(model: Model, tuning: Tuning) -> Iterator[Family[Any, Any]]:
+    """The fields that have blends, read with this tuning and not the model's own."""
+    for name in tuning.blends:
+        family, own = family_named(model.settings.model.fields[name].family), model.family(name)
+        yield family(name, own.sums, replace(own.reading, tuning=tuning))
+
+
+def _repeats(model: Model, left_out: LeftOut, tuning: Tuning) -> Floats:
     """NaN where nothing tells. Leaving out one copy of many would teach the blend that every row is known."""
-    found = [left_out.copies(model.view.tables[name], held.rows.columns[name], held) for name in texts]
-    repeats: Floats = np.maximum(np.fmin.reduce(found), 1) if found else np.ones(held.rows.count)
+    found = [blend.copies(left_out) for blend in _blends(model, tuning)]
+    repeats: Floats = np.maximum(np.fmin.reduce(found), 1) if found else np.ones(left_out.rows.count)
     return repeats
 
 
-def _candidates(model: Model, held: Held, random: np.random.Generator) -> tuple[Ints, Floats]:
+def _candidates(model: Model, left_out: LeftOut, random: np.random.Generator) -> tuple[Ints, Floats]:
     """Each row's own class and its rivals, and the log of how many classes each of them stands for."""
-    order, count = model.terms.order, held.rows.count
+    order, count = model.terms.order, left_out.rows.count
     many = len(order) > 1 + _RIVALS + _STAND_INS
-    scores = model.relative_scores(held.rows) if many else np.zeros((count, len(order)))
-    scores[order == held.classes[:, None]] = np.inf
+    scores = model.relative_scores(left_out.rows) if many else np.zeros((count, len(order)))
+    scores[order == left_out.classes[:, None]] = np.inf
     if not many:
         return order[np.argsort(-scores, axis=1, kind="stable")], np.zeros(len(order))
     scores[np.arange(count)[:, None], np.argpartition(-scores, _RIVALS, axis=1)[:, : 1 + _RIVALS]] += 1e200
@@ -196,15 +230,22 @@ def _candidates(model: Model, held: Held, random: np.random.Generator) -> tuple[
 
 
 def _block(
-    model: Model, held: Held, importance: Floats, tuning: Tuning, unit: float, random: np.random.Generator
+    model: Model,
+    left_out: LeftOut,
+    importance: Floats,
+    tuning: Tuning,
+    unit: float,
+    random: np.random.Generator,
 ) -> newton.Block:
-    candidates, offsets = _candidates(model, held, random)
-    weights = left_out.class_weights(model, model.view.weights, held, candidates, unit)[0]
+    candidates, offsets = _candidates(model, left_out, random)
+    weights = left_out.class_weights(model.view.weights, candidates, model.view.scale / unit)[0]
     parts = [np.log1p(weights)[..., None]]
-    parts += [left_out.blend_bases(model, name, held, candidates, unit) for name in tuning.blends]
-    parts += [left_out.field_scores(model, name, held, candidates)[..., None] for name in tuning.fields]
+    parts += [
+        blend.left_out_bases(left_out, candidates) for blend in _blends(model, replace(tuning, unit=unit))
+    ]
+    parts += [model.family(name).left_out_scores(left_out, candidates)[..., None] for name in tuning.fields]
     fixed = np.zeros(candidates.shape)
-    for name in held.rows.columns.keys() - tuning.blends.keys() - tuning.fields.keys():
-        fixed += left_out.field_scores(model, name, held, candidates)
+    for name in left_out.rows.columns.keys() - tuning.blends.keys() - tuning.fields.keys():
+        fixed += model.family(name).left_out_scores(left_out, candidates)
     bases = np.concatenate(parts, axis=-1)
     return newton.Block(bases - bases[:, :1], fixed - fixed[:, :1] + offsets, importance)

@@ -1,12 +1,10 @@
-"""The tuned weights of a model, and where they start."""
+"""The tuned weights of a model."""
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
-from ...config.model import ModelConfig
-from ..arrays import Floats
-from ..families import blend
-from ..state import State
+from ..arrays import Bools, Floats
 
 FEWEST_ROWS = 30
 """With fewer, and until the first tuning, `auto` is a plain multinomial and nothing is calibrated."""
@@ -19,9 +17,9 @@ class Tuning(Struct, frozen=True):
     prior: float = 1.0
     """The weight of the log class frequencies, for an event that has any known feature."""
     blends: dict[str, Floats] = msgspec.field(default_factory=dict)
-    """Of the `auto` fields."""
+    """The weights of each field whose family is tuned."""
     fields: dict[str, float] = msgspec.field(default_factory=dict)
-    """Of the other fields, with `calibrate = true`."""
+    """With `calibrate = true`, one weight for each of the other fields."""
     unit: float = 1.0
     """A typical row's weight."""
     changes: int = -1
@@ -31,18 +29,10 @@ class Tuning(Struct, frozen=True):
     thinnest: float = 0.0
     """The smallest class's share of the weight then."""
 
+    def holds_back(self, class_weights: Floats) -> Bools:
+        """The classes that are far thinner than any that the blends were fitted on.
 
-def tunable(model: ModelConfig, state: State) -> bool:
-    return model.tunes and state.examples >= FEWEST_ROWS and int((state.net_weights > 0).sum()) > 1
-
-
-def thinnest_share(state: State) -> float:
-    weights = state.net_weights
-    return float(weights[weights > 0].min() / weights.sum())
-
-
-def starting_point(model: ModelConfig) -> Tuning:
-    blends = {name: blend.START for name, field in model.fields.items() if field.family == "auto"}
-    named = [name for name in model.fields if name not in blends and model.calibrate]
-    # Fields overlap, so together they say less than the sum of what each says.
-    return Tuning(0.5 if blends else 1.0, blends, dict.fromkeys(named, len(model.fields) ** -0.5))
+        A blend may give such a class every event, so it gets none until the next tuning, which it makes due.
+        """
+        thin: Bools = class_weights < self.thinnest / THINNER * class_weights.sum()
+        return thin & (class_weights > 0) if self.blends else np.zeros_like(thin)

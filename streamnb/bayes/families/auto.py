@@ -11,21 +11,108 @@ one cached term per cell, so scoring is the same single pass as for a multinomia
 units of a typical row's weight, and T_c is the total of a class's sums.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from ..arrays import Classes, Floats, Ints, Keys, Records, inline, kernel, prefetch
+from ..delta import net
+from ..rows import Column
+from ..table.cells import Cells
+from ..tuning.left_out import LeftOut
+from .multinomial import Multinomial
+from .sparse import Sparse, SparseTerms
 
-CELL_WEIGHTS = 6
-START: Floats = np.array([[0, 0, 0, 1, 2, 0, 1, 0], [0, 0, 0, 0.5, 1, 0, 0.5, 0]], np.float64)
-"""What tuning starts from, and falls back on where the rows say little."""
-
+_CELL_WEIGHTS = 6
 _SMOOTHING = 0.03
 _MEAN_SHARE = 0.2
 _NORM_FLOOR = 1.0
+_MOST_COPIES = 1e100
 _AHEAD = np.uint64(16)
 
 
-def class_bases(totals: Floats, rows: Floats, features: Floats, mean_total: Floats) -> Floats:
+class Auto(Sparse):
+    start = np.array([[0, 0, 0, 1, 2, 0, 1, 0], [0, 0, 0, 0.5, 1, 0, 0.5, 0]], np.float64)
+    untuned = Multinomial
+
+    @cached_property
+    def _inputs(self) -> tuple[Floats, float, int]:
+        """The weights, what turns a stored sum into typical rows, and the number of classes."""
+        tuning = self.reading.tuning
+        return tuning.blends[self.name], self.reading.scale / tuning.unit, len(self.reading.order)
+
+    def compute_terms(self) -> SparseTerms:
+        weights, scale, _ = self._inputs
+        rows, totals = net(self.sums.rows) * scale, self.sums.totals * scale
+        bases = _class_bases(
+            np.where(rows == 0, totals.sum(axis=1, keepdims=True), totals),
+            np.where(rows == 0, rows.sum(), rows),
+            np.maximum(self.sums.seen, 1.0)[:, None],
+            totals.mean(axis=1, keepdims=True),
+        )
+        base = (bases * weights[:, None, _CELL_WEIGHTS:]).sum(axis=-1)
+        return SparseTerms(1.0, base, np.zeros(len(rows)), np.tile(rows == 0, (2, 1)))
+
+    def _cell_inputs(self) -> Floats:
+        return np.append(self._inputs[0], self._inputs[1:])
+
+    def _refresh(self, cells: Cells) -> None:
+        _refresh(cells.slots, cells.sums, cells.terms, cells.notes, cells.found, cells.stamp, *self._inputs)
+
+    def _pooled_terms(self, cells: Cells, keys: Keys) -> Floats:
+        terms = np.zeros(len(keys))
+        _pooled_terms(cells.slots, cells.sums, cells.found, *self._inputs, terms)
+        return terms
+
+    def _amounts(self, cells: Cells, column: Column) -> Floats:
+        amounts = np.empty(len(column.keys))
+        _normalise(cells.slots, cells.notes, cells.found, column.starts, column.keys, amounts)
+        return amounts
+
+    def left_out_bases(self, left_out: LeftOut, candidates: Ints) -> Floats:
+        table, column = self.sums, left_out.rows.columns[self.name]
+        (count, width), (_, scale, classes) = candidates.shape, self._inputs
+        cells = table.without(column, left_out.classes, left_out.weights)
+        places = np.full((count, self.reading.class_count), -1)
+        np.put_along_axis(places, candidates, np.arange(width), axis=1)
+        bases, known = np.zeros((count, width + 1, 2, _CELL_WEIGHTS)), np.zeros((count, 2))
+        _cell_bases(
+            cells.slots, cells.classes, cells.sums, cells.found, column.starts, column.keys,
+            scale, classes, places, bases, known,
+        )  # fmt: skip
+
+        rows, taken = left_out.class_weights(table.rows, candidates, scale)
+        groups = 2 * column.row_of_each() + (column.keys & np.uint64(1)).astype(np.int64)
+        lengths = np.bincount(groups, minlength=2 * count).reshape(count, 1, 2)
+        totals = table.totals.T[candidates] * scale - taken[..., None] * lengths
+        pooled = (net(table.rows) * scale == 0)[candidates]
+        per_class = _class_bases(
+            np.where(pooled[..., None], table.totals.sum(axis=1) * scale, totals),
+            np.where(pooled, net(table.rows).sum() * scale, rows * column.present[:, None])[..., None],
+            np.maximum(table.seen, 1.0),
+            table.totals.mean(axis=1) * scale,
+        )
+        per_cell = np.where(pooled[..., None, None], bases[:, -1:], bases[:, :-1])
+        return np.concatenate([per_cell, per_class * known[:, None, :, None]], -1).reshape(count, width, -1)
+
+    def copies(self, left_out: LeftOut) -> Floats:
+        """Features that only a row's copies have are its rarest, belong to its class alone and have equal sums."""
+        table, column, count = self.sums, left_out.rows.columns[self.name], left_out.rows.count
+        slots = table.find(column.keys)
+        slots, rows = slots[slots >= 0], column.row_of_each()[slots >= 0]
+        counts = table.slots["count"][slots]
+        _, classes, sums = table.cells_of(slots)
+        rows, alone = np.repeat(rows, counts), np.repeat(counts == 1, counts)
+        sums = np.where(classes == left_out.classes[rows], sums, np.inf)
+        least = np.full(count, np.inf)
+        np.minimum.at(least, rows, sums)
+        tied = np.bincount(rows, alone & np.isfinite(sums) & (sums <= least[rows] * (1 + 1e-9)), count)
+        telling = (tied >= 2) & (least < _MOST_COPIES * left_out.weights)
+        found: Floats = np.divide(least, left_out.weights, out=np.full(count, np.nan), where=telling)
+        return found
+
+
+def _class_bases(totals: Floats, rows: Floats, features: Floats, mean_total: Floats) -> Floats:
     """The two per-class terms, along a new last axis."""
     floor = _SMOOTHING * features + _MEAN_SHARE * mean_total
     totals, rows = np.broadcast_arrays(np.maximum(totals, 0) + floor, np.maximum(rows, 0))
@@ -47,7 +134,7 @@ def _profile(sums: Floats, start: int, stop: int, scale: float, classes: int) ->
 
 
 @kernel
-def refresh(
+def _refresh(
     slots: Records, sums: Floats, terms: Floats, notes: Floats, found: Ints, stamp: int,
     weights: Floats, scale: float, classes: int,
 ) -> None:  # fmt: skip
@@ -72,7 +159,7 @@ def _line(weights: Floats, key: np.uint64, purity: float, support: float) -> tup
 
 
 @kernel
-def pooled_terms(
+def _pooled_terms(
     slots: Records, sums: Floats, found: Ints, weights: Floats, scale: float, classes: int, terms: Floats
 ) -> None:
     """Each feature's cell term for a class that holds the sums of all classes."""
@@ -87,7 +174,7 @@ def pooled_terms(
 
 
 @kernel
-def normalise(slots: Records, notes: Floats, found: Ints, starts: Ints, keys: Keys, amounts: Floats) -> None:
+def _normalise(slots: Records, notes: Floats, found: Ints, starts: Ints, keys: Keys, amounts: Floats) -> None:
     """Give each feature the inverse of its row's norm."""
     for row in range(len(starts) - 1):
         first, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
@@ -104,7 +191,7 @@ def normalise(slots: Records, notes: Floats, found: Ints, starts: Ints, keys: Ke
 
 
 @kernel
-def cell_bases(
+def _cell_bases(
     slots: Records, cell_classes: Classes, sums: Floats, found: Ints, starts: Ints, keys: Keys,
     scale: float, classes: int, columns: Ints, bases: Floats, known: Floats,
 ) -> None:  # fmt: skip
@@ -138,5 +225,5 @@ def cell_bases(
             inverse = 1 / np.sqrt(longer if g else words)
             known[row, g] *= inverse
             for at in range(pool + 1):
-                for b in range(CELL_WEIGHTS):
+                for b in range(_CELL_WEIGHTS):
                     bases[row, at, g, b] *= inverse

@@ -1,0 +1,78 @@
+"""What one field adds up: the interface of its state, and of the batch that is folded into it."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from ..errors import FormatError
+from .arrays import Floats, Ints
+from .delta import FieldDelta
+from .rows import Targets
+
+if TYPE_CHECKING:
+    from .table.cells import Table
+
+
+class Folding:
+    """A batch's targets, as every field folds them. Each array has one entry for each target."""
+
+    def __init__(self, targets: Targets, weights: Floats) -> None:
+        """`weights` are the targets' own after decay, negative for a removal."""
+        self.rows, self.classes, self.weights = targets.rows, targets.classes, weights
+        self.class_count = len(targets.labels)
+        removals = targets.weights < 0
+        self.removed = int(np.count_nonzero(removals))
+        self.sides = self.classes + self.class_count * removals if self.removed else self.classes
+        """The index into an array of shape (2, K), flattened, that holds additions and then removals."""
+        self.magnitudes = np.abs(weights) if self.removed else weights
+        self.class_weights = self.by_side(self.magnitudes)
+
+    def by_side(self, amounts: Floats) -> Floats:
+        """Shape (2, K): the amounts added up by class, for additions and for removals."""
+        totals = np.bincount(self.sides, amounts, 2 * self.class_count)
+        return totals.astype(np.float64, copy=False).reshape(2, self.class_count)
+
+
+class Sums(ABC):
+    """One field's state. Merging deltas in any order must give the same sums."""
+
+    delta_type: ClassVar[type[FieldDelta]]
+    size: int
+    """The field's size, or 0 while it has none."""
+
+    @property
+    def table(self) -> "Table | None":
+        """Where it keeps cells, which count towards `max_cells` and go into a checkpoint part by part."""
+        return None
+
+    @property
+    def feature_count(self) -> int:
+        return self.size
+
+    @abstractmethod
+    def is_empty(self) -> bool:
+        """Whether no row has had the field."""
+
+    def check(self, name: str, delta: Any) -> None:
+        """Raise FormatError unless `merge` can take the delta."""
+        if type(delta) is not self.delta_type:
+            raise FormatError(f'the sums of "{name}" belong to no such field of the model')
+        if (size := delta.size) and self.size and size != self.size:
+            raise FormatError(f'"{name}" has size {self.size} here and {size} in the sums to be merged')
+
+    @abstractmethod
+    def widen(self, classes: int) -> None:
+        """Make room for this many classes."""
+
+    @abstractmethod
+    def merge(self, delta: Any, places: Ints, factor: float) -> None:
+        """Add the delta times `factor`. `places` gives each of its classes an index here, or -1 to skip it."""
+
+    @abstractmethod
+    def rescale(self, factor: float) -> None:
+        """Multiply the weight of every row that was learned."""
+
+    @abstractmethod
+    def without_cells(self) -> FieldDelta:
+        """A copy of all that is not in `table`."""

@@ -1,0 +1,46 @@
+"""Theta as a collection of features, for every type of field."""
+
+import numpy as np
+import pytest
+
+from streamnb import Classifier
+
+ODD = ["never", None, 7.5e9, -1, 10**30, (9, 9, 9), (5, 1.0), b"hi", ["hi"], float("nan"), ""]
+
+
+@pytest.mark.parametrize(
+    ("field", "values", "present", "absent", "features"),
+    [
+        ("text", ["Hi there", "hi"], "HI there", "there hi", {"hi", "there", "hi there"}),
+        ({"type": "text", "family": "bernoulli"}, ["hi", "ho"], "hi", 0, {"hi", "ho"}),
+        ("counts", [{"hi": 2}, {"ho": 1}], "hi", 0, {"hi", "ho"}),
+        ("counts", [[1, 0, 0], [0, 2, 0]], 2, 3, {"0", "1", "2"}),
+        ("category", ["hi", True], "true", False, {"hi", "true"}),
+        ("number", [[1, 2], [3, 5]], 1, 2, {0, 1}),
+        ({"type": "number", "family": "binned"}, [1, 0], 1.2, 1.5, {"1 to 1.414", "0"}),
+        ({"type": "number", "family": "binned"}, [[0, 0], [0, 0]], (1, 0), (2, 0), {"[0] 0", "[1] 0"}),
+    ],
+)
+def test_in_len_and_iteration_agree_with_the_matrix(field, values, present, absent, features):
+    model = Classifier({"x": field}).learn([{"label": i, "x": value} for i, value in enumerate(values)])
+    theta = model.theta["x"]
+    assert present in theta and len(theta[present]) == 2
+    assert (set(theta), len(theta)) == (features, len(features))
+    np.testing.assert_array_equal(np.transpose([theta[feature] for feature in theta]), np.asarray(theta))
+    for feature in absent, *ODD:
+        assert feature not in theta
+        with pytest.raises(KeyError):
+            theta[feature]
+
+
+def test_a_feature_without_a_name_is_shown_by_its_key():
+    theta = Classifier(keep_names=False).learn({"label": "a", "text": "hi"}).theta["text"]
+    (feature,) = theta
+    assert feature == f"#{theta.keys[0]:016x}"
+    assert theta[feature] == theta["hi"]
+
+
+@pytest.mark.parametrize("field", ["text", "counts", "category", "number"])
+def test_a_field_that_no_event_had_has_no_features(field):
+    theta = Classifier({"x": field, "y": "text"}).learn({"label": "a", "y": "hi"}).theta["x"]
+    assert (list(theta), len(theta), "hi" in theta, 0 in theta) == ([], 0, False, False)
