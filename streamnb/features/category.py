@@ -18,6 +18,7 @@ from .tokens import name_keys
 class CategoryField(FieldType):
     cell_form = "category"
     json_schema: ClassVar = {"type": ["string", "number", "boolean", "null"]}
+    features_per_character = 0
 
     def encode(self, values: list[Any], refused: Refused) -> Encoded:
         distinct, codes = names(values, self.source, refused, _category_of)

@@ -39,7 +39,7 @@ def each(
             try:
                 converted[at] = convert(value)
             except RefusalError as error:
-                refused.setdefault(row, Refusal(error.refusal.code, key, value=quoted(value), part=part))
+                refused.setdefault(row, Refusal(error.code, key, value=quoted(value), part=part))
     return converted
 
 

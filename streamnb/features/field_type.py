@@ -39,6 +39,8 @@ class FieldType(ABC):
     largest_size: ClassVar[int] = 2**53
     scalar = False
     """It is one number, which a decoder can put straight into an array."""
+    features_per_character: int | None = None
+    """The most that a string gives: 0 if any value is one feature, and None if a value may be a list."""
     repeats = False
     """A row may have the same key more than once."""
 

@@ -12,6 +12,9 @@ from .field_type import Encoded, FieldType
 from .ragged import one_each, presence
 from .tokens import names_by_key, text_keys
 
+# The most characters that Unicode normalisation makes of one.
+_EXPANSION = 18
+
 
 class TextField(FieldType):
     cell_form = "text"
@@ -20,6 +23,7 @@ class TextField(FieldType):
     def __init__(self, field: Field, source: str) -> None:
         super().__init__(field, source)
         self._ngrams, self.repeats = field.ngrams or 1, not field.binary
+        self.features_per_character = _EXPANSION * self._ngrams
 
     def encode(self, values: list[Any], refused: Refused) -> Encoded:
         try:

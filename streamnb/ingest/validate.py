@@ -11,6 +11,7 @@ from ..config.model import ModelConfig
 from ..config.section import build
 from ..config.service import Config
 from ..features.encoder import Encoder
+from ..features.field_types import field_types
 from ..features.registry import Registry
 from ..journal.commits import Journal
 from ..journal.header import Header
@@ -22,9 +23,6 @@ from ..store.protocol import Conflict
 
 Recheck = Callable[[Sequence[Event], Refused, Registry], Refused]
 """A second look at events of which some were refused, as late labels are. Returns those that stay refused."""
-
-# The most characters that Unicode normalisation makes of one.
-_EXPANSION = 18
 
 
 class _Known(Registry):
@@ -80,9 +78,7 @@ class Validator:
         self._known = _Known(journal, config.limits.classes, writes)
         self._known.register({}, ())
         self._generation: str | None = None
-        self._texts = _texts_to_skip(config.model)
-        per_character = sum(_EXPANSION * (field.ngrams or 1) for field in config.model.fields.values())
-        self._short_length = config.limits.features_per_event // per_character - 1
+        self._texts, self._short_length = _texts_to_skip(config.model, config.limits.features_per_event)
 
     def follow(self, header: Header | None) -> None:
         """Forget the classes and sizes of a model that has started over."""
@@ -126,12 +122,14 @@ class Validator:
         return Events(blank, lambda _, path: blank if path in self._texts else events.values(path))
 
 
-def _texts_to_skip(model: ModelConfig) -> set[str]:
-    """The text fields' keys that nothing else reads, unless a field of another type can have many features."""
-    if any(field.type not in ("text", "category") for field in model.fields.values()):
-        return set()
-    texts = [path for name, path in model.sources.items() if model.fields[name].type == "text"]
-    return set(read_once(model, True, texts))
+def _texts_to_skip(model: ModelConfig, most_features: int) -> tuple[set[str], int]:
+    """The text fields' keys that nothing else reads, and the length below which they cannot pass the limit."""
+    types = field_types(model).values()
+    texts = [one.source for one in types if one.features_per_character]
+    if not texts or any(one.features_per_character is None for one in types):
+        return set(), 0
+    per_character = sum(one.features_per_character or 0 for one in types)
+    return set(read_once(model, True, texts)), (most_features - len(types)) // per_character
 
 
 def as_stored(own: Config, header: Header, published: Model | None) -> Config:

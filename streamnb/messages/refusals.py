@@ -207,8 +207,14 @@ class RefusalError(EventError):
     """Raised by code that handles one value or message, for its caller to record against the row."""
 
     def __init__(self, code: Code, **detail: Any) -> None:
-        super().__init__(code.redacted)
-        self.refusal = Refusal(code, **detail)
+        self.code, self.detail = code, detail
+
+    @property
+    def refusal(self) -> Refusal:
+        return Refusal(self.code, **self.detail)
+
+    def __str__(self) -> str:
+        return self.code.redacted
 
 
 def refuse(rows: Ints, refusal_of: Callable[[int], Refusal], refused: Refused) -> None:
