@@ -19,11 +19,11 @@ from streamnb.messages.events import Events
 from streamnb.reports.evaluation import Evaluation
 from streamnb.reports.quality import Report
 
-from .cpu import run
 from .data import events_in
 from .peers import vowpal_wabbit
+from .process import STREAMNB, run
 from .report import markdown
-from .servers import STREAMNB, Servers, running
+from .servers import Servers, running
 
 TEXTS = ["sms_spam", "ag_news", "banking77", "clinc150", "trec", "reuters_r8", "rt_polarity", "thucnews"]
 Rows = list[dict[str, Any]]

@@ -12,9 +12,9 @@ import redis
 
 from tests.waiting import wait_for
 
-from .cpu import Process, redis_seconds, run
 from .peers import vowpal_wabbit
-from .servers import ENVIRONMENT, STREAMNB, Servers
+from .process import ENVIRONMENT, STREAMNB, Process, run
+from .servers import Servers, redis_seconds
 from .stream import Stream, verify
 
 Batches = tuple[int, int]

@@ -20,10 +20,10 @@ from streamnb import Classifier
 from tests.deployment import WORDS, toml
 
 from . import data, servers
-from .cpu import redis_seconds, run
 from .http import running
+from .process import ENVIRONMENT, STREAMNB, run
 from .report import markdown
-from .servers import ENVIRONMENT, STREAMNB
+from .servers import redis_seconds
 
 Rows = list[dict[str, Any]]
 FEW = 300

@@ -8,17 +8,15 @@ Both use the same tokens, smoothing and prior, and the share of rows on which th
 import argparse
 import csv
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-STREAMNB = [sys.executable, "-P", "-m", "streamnb_workers"]
+from .process import ENVIRONMENT, STREAMNB, run
+
 PEER = [sys.executable, "-P", str(Path(__file__).parent / "peers" / "pandas_files.py")]
 CONFIG = """[model]
 prior = "empirical"
@@ -32,18 +30,9 @@ class Cost(NamedTuple):
     peak_mb: float
 
 
-def measure(command: list[str], folder: Path, output: str = os.devnull) -> Cost:
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("STREAMNB_")}
-    with open(folder / output, "wb") as out, tempfile.TemporaryFile("w+") as errors:
-        started_s = time.perf_counter()
-        process = subprocess.Popen(command, cwd=folder, stdout=out, stderr=errors, env=environment)
-        _, status, usage = os.wait4(process.pid, 0)
-        wall_s, process.returncode = time.perf_counter() - started_s, os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            errors.seek(0)
-            sys.exit(f"{' '.join(command)} failed:\n{errors.read()}")
-    peak_mb = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return Cost(wall_s, usage.ru_utime + usage.ru_stime, peak_mb)
+def measure(command: list[object], folder: Path, output: str = "output") -> Cost:
+    done = run(command, ENVIRONMENT, folder / output)
+    return Cost(done.wall_seconds, done.cpu_seconds, done.peak_mb)
 
 
 def write_files(folder: Path, source: Path | None, name: str, rows: int) -> None:
@@ -68,7 +57,7 @@ def speed(folder: Path, rounds: int, ngrams: int) -> None:
     for turn in range(rounds):
         home = ["--home", f"round-{turn}"]
         for task, pairs in costs.items():
-            ours = measure([*STREAMNB, task, "all.csv", *home], folder, "ours.jsonl")
+            ours = measure([STREAMNB, task, "all.csv", *home], folder, "ours.jsonl")
             theirs = measure([*PEER, task, "all.csv", "peer.model", str(ngrams)], folder, "theirs.jsonl")
             pairs.append((ours, theirs))
     print(
@@ -90,7 +79,7 @@ def memory(folder: Path, rows: int) -> None:
         for size in "once", "tenfold":
             options = {"init": ["--config", f"{size}.toml"], "send": ["--to", "events"]}.get(command, [])
             peaks.append(
-                measure([*STREAMNB, command, f"{size}.csv", "--home", size, *options], folder).peak_mb
+                measure([STREAMNB, command, f"{size}.csv", "--home", size, *options], folder).peak_mb
             )
         print(f"| {command} | {peaks[0]:.0f} | {peaks[1]:.0f} |", flush=True)
 
@@ -112,7 +101,7 @@ def main() -> None:
         (folder / "streamnb.toml").write_text(CONFIG.format(ngrams=options.ngrams))
         # Numba compiles once after installing.
         for command in ["learn"], ["predict"], ["evaluate"], ["init", "--config", "few.toml"]:
-            measure([*STREAMNB, *command, "few.csv", "--home", "warm"], folder)
+            measure([STREAMNB, *command, "few.csv", "--home", "warm"], folder)
         if options.memory:
             memory(folder, options.rows)
         else:

@@ -27,8 +27,8 @@ import uvloop
 from tests.servers import free_port
 
 from . import data
+from .process import ENVIRONMENT, STREAMNB
 from .report import markdown
-from .servers import ENVIRONMENT, STREAMNB
 
 # streamnb's field, and the peer's longest n-gram.
 CONTESTS = {"words and pairs": ('"text"', 2), "words": ('{ type = "text", family = "multinomial" }', 1)}

@@ -17,9 +17,9 @@ from streamnb.journal.backend import Backend
 from streamnb.journal.replica import Replica
 
 from . import data
-from .cpu import Process, run
+from .process import STREAMNB, Process, run
 from .report import markdown
-from .servers import STREAMNB, Servers, running
+from .servers import Servers, running
 
 RATE = 5000
 SETTLING_S = 4

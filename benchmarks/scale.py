@@ -18,9 +18,9 @@ from streamnb.journal.backend import Backend
 from streamnb.journal.export import write
 from tests.waiting import wait_for
 
-from .cpu import Process, run
+from .process import STREAMNB, Process, run
 from .report import markdown
-from .servers import STREAMNB, Servers, running
+from .servers import Servers, running
 
 FIELDS = {"text": {"type": "text", "family": "multinomial"}}
 RANDOM = np.random.default_rng(0)

@@ -1,6 +1,5 @@
 """A Kafka and a Redis of a benchmark's own, and streamnb's commands on them."""
 
-import os
 import sys
 import tempfile
 import uuid
@@ -10,14 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import redis
+
 from tests.deployment import toml
 from tests.servers import KafkaServer, RedisServer, Unavailable
+from tests.waiting import wait_for
 
-STREAMNB = Path(sys.executable).with_name("streamnb")
-# Idle BLAS and OpenMP threads spin, which would be charged to a peer for no work.
-ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith("STREAMNB_")}
-ENVIRONMENT.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
-ENVIRONMENT |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+from .process import ENVIRONMENT
+
 REDIS_CONF = Path(__file__).parents[1] / "config" / "redis.conf"
 
 
@@ -47,8 +46,17 @@ def running() -> Iterator[Servers]:
         with (
             tempfile.TemporaryDirectory(prefix="streamnb-bench-") as folder,
             _Broker(Path(folder, "kafka")) as kafka,
-            RedisServer(Path(folder, "redis"), REDIS_CONF) as redis,
+            RedisServer(Path(folder, "redis"), REDIS_CONF) as store,
         ):
-            yield Servers(kafka.servers, redis.url, Path(folder))
+            yield Servers(kafka.servers, store.url, Path(folder))
     except Unavailable as error:
         sys.exit(f"To run the benchmark, {error}.")
+
+
+def redis_seconds(url: str) -> float:
+    """All that the server has used so far, with the children that rewrite its log."""
+    with redis.from_url(url) as client:
+        # A child is counted only once it has ended.
+        wait_for(lambda: not client.info("persistence")["aof_rewrite_in_progress"], 120, "Redis's rewrite")
+        usage = client.info("cpu")
+    return sum(usage[f"used_cpu_{mode}{whose}"] for mode in ("user", "sys") for whose in ("", "_children"))

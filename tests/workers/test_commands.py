@@ -8,6 +8,11 @@ from tests.servers import free_port
 from tests.states import texts
 
 
+def test_help_lists_the_commands_in_the_order_of_first_use(embedded):
+    listed = re.findall(r"^  (\w+)  ", embedded.cli("--help").stdout, re.M)
+    assert listed[:5] == ["demo", "init", "learn", "predict", "evaluate"]
+
+
 def test_learn_then_predict_in_input_order(embedded):
     train, test = texts(500), texts(30, seed=1)
     (embedded.folder / "a.jsonl.gz").write_bytes(
