@@ -4,7 +4,9 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal, Self, overload
 
 import msgspec
@@ -17,14 +19,14 @@ from .config.service import ScorerConfig
 from .errors import ConfigError, NoModelError, UnavailableError
 from .features.encoder import Encoder
 from .ingest import publish
+from .ingest.identify import FailedRequests, Requests
 from .ingest.validate import Validator, as_stored
 from .ingest.wait import until_learned
 from .journal.backend import Backend
 from .journal.replica import Replica
 from .late_labels import join
 from .messages.python_events import Event, Many, PythonEvents, plain_settings
-from .messages.refusals import Code, Refusal, Refused
-from .messages.writing import ENCODERS, UNWRITABLE
+from .messages.writing import pack_each
 from .reports.predictions import Prediction, answer
 from .reports.status import status
 from .store.protocol import sequence
@@ -35,6 +37,7 @@ Top = int | Literal["all"] | None
 Threshold = float | dict[str, float] | None
 
 _QUIET_S = 8
+_OTHERS_SENT = ". The others were sent."
 
 
 class Client:
@@ -77,20 +80,42 @@ class Client:
         self._backend = Backend(self.config)
         self._replica: Replica | None = None
         self._validator: Validator | None = None
-        self._validated_as = self.config
-        self._topics: set[str] = set()
+        self._requests, self._failed = Requests(), FailedRequests()
         self._opening, self._sending = threading.RLock(), threading.RLock()
 
-    def learn(self, events: Event | Many) -> int:
+    def learn(self, events: Event | Many, patience_s: float = publish.PATIENCE_S) -> int:
         """Send labeled events, and return how many once the broker has them.
 
-        If any is refused, raises EventError and sends none. After UnavailableError some may have arrived.
+        If any is refused, raises EventError and sends none. Raises UnavailableError once a server has been
+        away for `patience_s`. Giving this client the same events again then counts none of them twice.
         """
-        return self._send(PythonEvents(events), labeled=True)
+        given = PythonEvents(events)
+        packed = self._checked(given, True, patience_s)
+        if not packed:
+            return 0
+        with self._turn_to_send(patience_s) as left_s:
+            identity = self._failed.take(packed) or self._requests.identify(len(packed))
+            try:
+                refused = publish.send_request(self._connected(broker=False), packed, identity, left_s)
+                given.raise_first(refused, 0, "" if given.is_one else _OTHERS_SENT)
+            except BaseException:
+                self._failed.keep(packed, identity)
+                raise
+        return len(packed)
 
     def send(self, events: Event | Many) -> int:
-        """Send unlabeled events for the scorers, which answer on the predictions topic. Otherwise as `learn`."""
-        return self._send(PythonEvents(events), labeled=False)
+        """Send unlabeled events for the scorers, which answer on the predictions topic.
+
+        They are checked as by `learn`, but sent only once: after UnavailableError some may have arrived.
+        """
+        given = PythonEvents(events)
+        packed = self._checked(given, False, 0)
+        with self._sending:
+            backend = self._connected()
+            # A lone event goes as a map, so that its prediction is one too.
+            refused = publish.send_packed(backend, self.config.topics.events, packed, not given.is_one)
+        given.raise_first(refused, 0, "" if given.is_one else _OTHERS_SENT)
+        return len(packed)
 
     def wait(self, patience_s: float = 30) -> None:
         """Return once `predict` reflects all that is on the labeled topic now.
@@ -236,61 +261,47 @@ class Client:
             encoder = self._encoder = Encoder(msgspec.structs.replace(self.config.settings, model=model))
         return encoder
 
-    def _checked(self, given: PythonEvents, labeled: bool) -> list[Raw]:
+    @contextmanager
+    def _turn_to_send(self, patience_s: float) -> Iterator[float]:
+        """Gives the patience that is left after waiting for other threads."""
+        self._leave_parent()
+        deadline_s = time.monotonic() + patience_s
+        with self._sending:
+            yield deadline_s - time.monotonic()
+
+    def _checked(self, given: PythonEvents, labeled: bool, patience_s: float) -> list[Raw]:
         """Each event as msgpack. Raises EventError if any is refused."""
-        journal, config = self._connected().journal, self.config
-        header = journal.header()
+        with self._turn_to_send(patience_s) as left_s:
+            validator = publish.patiently(self._current_validator, left_s)
+            trial, packed = validator.trial(), []
+            for batch in given.batches():
+                if labeled:
+                    check = partial(validator.refused, batch.events, batch.records, trial)
+                    refused = publish.patiently(check, left_s)
+                else:
+                    refused = validator.refused_unlabeled(batch.events)
+                given.raise_first(refused, batch.first)
+                packed += pack_each(batch.records(), validator.config.limits.message_bytes, refused)
+                given.raise_first(refused, batch.first)
+            publish.patiently(partial(validator.claim, trial), left_s)
+        return packed
+
+    def _current_validator(self) -> Validator:
+        journal, config = self._connected(broker=False).journal, self.config
+        try:
+            header = journal.header()
+        except UnavailableError:
+            # Known classes can be taught while the store is away.
+            if self._validator:
+                return self._validator
+            raise
         if header and self._names_fields:
             header.require_fold_settings(config.model.fold_settings())
         elif header:
             copy = self._following().live
             config = as_stored(config, header, copy.model if copy else None)
-        with self._sending:
-            if not self._validator or config != self._validated_as:
-                # The trainers' limits may be lower than this client's, so it leaves registering to them.
-                self._validator = Validator(config, journal, join.recheck(config, journal), writes=False)
-                self._validated_as = config
-            self._validator.follow(header)
-            trial = self._validator.trial()
-            packed: list[Raw] = []
-            for batch in given.batches():
-                records = batch.records()
-                if labeled:
-                    refused = self._validator.refused(batch.events, batch.records, trial)
-                else:
-                    refused = self._validator.refused_unlabeled(batch.events, header)
-                given.raise_first(refused, batch.first)
-                packed += _packed(records, config.limits.message_bytes, refused)
-                given.raise_first(refused, batch.first)
-            self._validator.claim(trial)
-        return packed
-
-    def _send(self, given: PythonEvents, labeled: bool) -> int:
-        packed, config = self._checked(given, labeled), self.config
-        topic = config.topics.labeled if labeled else config.topics.events
-        with self._sending:
-            backend = self._connected()
-            if topic not in self._topics:
-                backend.topic(topic)
-                self._topics.add(topic)
-            # A lone event goes as a map, so that its prediction is one too.
-            most = 1 if given.is_one else min(publish.EVENTS_PER_MESSAGE, config.limits.events_per_list)
-            encode, headers = ENCODERS["msgpack"], config.messages.own_headers
-            list_bytes = min(publish.LIST_BYTES, config.limits.message_bytes)
-            refused = publish.send(backend.producer, topic, packed, encode, most, headers, None, list_bytes)
-        given.raise_first(refused, 0, "" if given.is_one else ". The others were sent.")
-        return len(packed)
-
-
-def _packed(events: Sequence[Event], most_bytes: int, refused: Refused) -> list[Raw]:
-    encode, packed = ENCODERS["msgpack"], []
-    for row, event in enumerate(events):
-        try:
-            packed.append(Raw(value := encode(event if type(event) is dict else dict(event))))
-        except UNWRITABLE as error:
-            refused[row] = Refusal(Code.UNWRITABLE_EVENT, how="written as msgpack", error=str(error))
-        else:
-            # A list that holds only this event takes one byte more.
-            if (size := len(value) + 1) > most_bytes:
-                refused[row] = Refusal(Code.MESSAGE_TOO_LARGE, what="event", size=size, limit=most_bytes)
-    return packed
+        if not self._validator or self._validator.config != config:
+            # The trainers' limits may be lower than this client's, so it leaves registering to them.
+            self._validator = Validator(config, journal, join.recheck(config, journal), writes=False)
+        self._validator.follow(header)
+        return self._validator

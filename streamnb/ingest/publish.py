@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -103,6 +104,26 @@ def send(
     return {parcel.places.start: refusal for parcel, refusal in refused}
 
 
+def send_packed(
+    backend: Backend, topic: str, events: Sequence[Any], in_lists: bool, identity: Identity | None = None
+) -> Refused:
+    """As `send`, in msgpack messages within the configuration's limits. Makes the topic if it is missing."""
+    limits, own_headers = backend.config.limits, backend.config.messages.own_headers
+    per_message = min(EVENTS_PER_MESSAGE, limits.events_per_list) if in_lists else 1
+    list_bytes = min(LIST_BYTES, limits.message_bytes)
+
+    def headers(places: range) -> Headers:
+        return [*identity.part(places).headers(), *own_headers] if identity else own_headers
+
+    encode = ENCODERS["msgpack"]
+    attempt = partial(send, backend.producer, topic, events, encode, per_message, headers, None, list_bytes)
+    try:
+        return attempt()
+    except MissingTopicError:
+        backend.topic(topic)
+        return attempt()
+
+
 def send_request(
     backend: Backend, events: Sequence[Any], identity: Identity, patience_s: float = PATIENCE_S
 ) -> Refused:
@@ -110,23 +131,8 @@ def send_request(
 
     Raises UnavailableError after `patience_s`. Another call with the same identity counts none of them twice.
     """
-    config = backend.config
-    topic, own_headers = config.topics.labeled, config.messages.own_headers
-    per_message = min(len(events) or 1, EVENTS_PER_MESSAGE, config.limits.events_per_list)
-    list_bytes = min(LIST_BYTES, config.limits.message_bytes)
-
-    def headers(places: range) -> Headers:
-        return [*identity.part(places).headers(), *own_headers]
-
-    def attempt() -> Refused:
-        encode = ENCODERS["msgpack"]
-        try:
-            return send(backend.producer, topic, events, encode, per_message, headers, None, list_bytes)
-        except MissingTopicError:
-            backend.topic(topic)  # Makes it for the next attempt, or says why it may not.
-            raise
-
-    return patiently(attempt, patience_s)
+    topic = backend.config.topics.labeled
+    return patiently(lambda: send_packed(backend, topic, events, len(events) > 1, identity), patience_s)
 
 
 def patiently(attempt: Callable[[], Result], patience_s: float) -> Result:

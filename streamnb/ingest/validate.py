@@ -32,16 +32,16 @@ class _Known(Registry):
         super().__init__(max_classes)
         self._journal, self._writes = journal, writes
         self._shared: SharedRegistry | None = None
-        self._generation: str | None = None
+        self.generation: str | None = None
 
     def register(self, sizes: Mapping[str, int], labels: Iterable[str]) -> None:
         labels = list(labels)
         while header := self._journal.header():
-            if not self._shared or header.generation != self._generation:
+            if not self._shared or header.generation != self.generation:
                 if self._shared:
                     self.sizes, self.labels = {}, set()
                 self._shared = SharedRegistry(self._journal, header, self.max_classes)
-                self._generation = header.generation
+                self.generation = header.generation
             self._shared.max_classes = self.max_classes
             with suppress(Conflict):
                 self._shared.register(*(sizes, labels) if self._writes else ({}, ()))
@@ -74,17 +74,18 @@ class Validator:
     def __init__(
         self, config: Config, journal: Journal, recheck: Recheck | None = None, writes: bool = True
     ) -> None:
+        self.config = config
         self._encoder, self._recheck = Encoder(config.settings), recheck
         self._known = _Known(journal, config.limits.classes, writes)
         self._known.register({}, ())
-        self._generation: str | None = None
         self._texts, self._short_length = _texts_to_skip(config.model, config.limits.features_per_event)
 
     def follow(self, header: Header | None) -> None:
-        """Forget the classes and sizes of a model that has started over."""
-        if header and header.generation != self._generation:
+        """Take this header's sizes, or catch up with the store if the model has started over."""
+        if header and header.generation == self._known.generation:
+            self._known.sizes |= header.sizes
+        elif header:
             self._known.register({}, ())
-            self._generation = header.generation
 
     def refused_rows(self, rows: Sequence[Event]) -> Refused:
         """The sound rows claim their classes and sizes, whatever becomes of the others."""
@@ -106,10 +107,9 @@ class Validator:
         known.register(trial.sizes, trial.labels - known.labels)
         return trial.labels <= known.labels and trial.sizes.items() <= known.sizes.items()
 
-    def refused_unlabeled(self, events: Events, header: Header | None) -> Refused:
+    def refused_unlabeled(self, events: Events) -> Refused:
         """What a scorer would refuse."""
-        sizes = self._known.sizes | (header.sizes if header else {})
-        return self._encoder.rows(self._without_short_texts(events), sizes)[1]
+        return self._encoder.rows(self._without_short_texts(events), self._known.sizes)[1]
 
     def _without_short_texts(self, events: Events) -> Events:
         """Tokens matter only to limits.features_per_event, which short texts cannot reach."""

@@ -1,4 +1,4 @@
-"""The routes. The guard and the two that take events are plain ASGI, for speed."""
+"""The routes. The guard, /predict and /learn are plain ASGI, for speed."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -30,7 +30,7 @@ def _json(value: object) -> Response:
 
 
 def pages(backend: Backend, dashboard: Dashboard, probes: Probes) -> FastAPI:
-    """All that is only read. A route that is not `async` runs in a thread, and may wait for a server."""
+    """The GET routes. One that is not `async` runs in a thread, and may wait for a server."""
     # FastAPI's own documentation pages load scripts from another host.
     api = FastAPI(openapi_url=None, redirect_slashes=False)
     described = description(backend.config)
@@ -103,8 +103,8 @@ class App:
             if path == "/predict":
                 await respond(send, 200, *await self._predicting(body, scope["query_string"]))
             else:
-                code, receipt = await self._learning(body, scope["query_string"])
+                code, receipt = await self._learning(body, scope["query_string"], scope["headers"])
                 await respond(send, code, msgspec.json.encode(receipt))
         except (Problem, StreamnbError) as error:
             problem = _problem(error)
-            await respond(send_safely, problem.status, problem.body)
+            await respond(send_safely, problem.status, problem.body, JSON, problem.http_headers)

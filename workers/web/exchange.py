@@ -11,6 +11,8 @@ from streamnb.config.section import suggest
 from streamnb.messages.decoded import PlacedRefusal
 from streamnb.messages.quoting import quoted
 
+HttpHeaders = Sequence[tuple[bytes, bytes]]
+
 JSON, MSGPACK = b"application/json", b"application/msgpack"
 _REFUSALS_SHOWN = 100
 
@@ -35,9 +37,9 @@ _STATUS_HEADERS = {
 class Problem(Exception):
     """A request that is answered with an error."""
 
-    def __init__(self, status: int, message: str, **details: Any) -> None:
+    def __init__(self, status: int, message: str, headers: HttpHeaders = (), **details: Any) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.http_headers = status, [*_STATUS_HEADERS.get(status, ()), *headers]
         self.body = msgspec.json.encode({"error": message.encode(errors="replace").decode(), **details})
 
 
@@ -84,9 +86,9 @@ def flag(given: Mapping[str, str], name: str, default: bool = False) -> bool:
     return given[name].lower() in ("true", "1", "")
 
 
-async def respond(send: Send, status: int, body: bytes, media_type: bytes = JSON) -> None:
-    headers = [(b"content-type", media_type), (b"content-length", b"%d" % len(body))]
-    if status in _STATUS_HEADERS:
-        headers += _STATUS_HEADERS[status]
+async def respond(
+    send: Send, status: int, body: bytes, media_type: bytes = JSON, more: HttpHeaders = ()
+) -> None:
+    headers = [(b"content-type", media_type), (b"content-length", b"%d" % len(body)), *more]
     await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": body})

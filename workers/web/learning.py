@@ -1,6 +1,8 @@
 """POST /learn: validates a whole request, publishes it, and perhaps waits for the model to have it."""
 
 import asyncio
+import re
+import secrets
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,20 +16,25 @@ from streamnb.broker.protocol import Headers, Offsets
 from streamnb.config.section import seconds
 from streamnb.errors import UnavailableError
 from streamnb.features.field_types import scalar_sources
+from streamnb.ingest.identify import Requests, keyed_identity, retry_key
 from streamnb.ingest.publish import LIST_BYTES, Parcel, deliver
 from streamnb.ingest.validate import Validator
 from streamnb.ingest.wait import pauses_s
 from streamnb.journal.backend import Backend
+from streamnb.journal.identities import Identity
 from streamnb.journal.replica import Replica
 from streamnb.late_labels import join
 from streamnb.messages.decoder import Decoder
 from streamnb.messages.parsing import is_json, list_items, parse
 from streamnb.messages.python_events import Event
+from streamnb.messages.quoting import quoted
 from streamnb.messages.writing import ENCODERS
 
 from .batcher import Batcher
-from .exchange import Problem, flag, parameters, refused
+from .exchange import HttpHeaders, Problem, flag, parameters, refused
 
+KEY_PATTERN = "^[ -~]{1,255}$"
+_KEY = b"idempotency-key"
 _BATCH_BYTES = 4 << 20
 
 
@@ -44,7 +51,10 @@ class Receipt(msgspec.Struct, omit_defaults=True):
 class _Request:
     body: bytes
     waits: bool
+    key: str | None
     events: int = 0
+    identity: Identity | None = None
+    """Set once its events have been found sound."""
     pieces: Sequence[bytes] = ()
     """The whole body, or each event of a list that is too long for one message."""
 
@@ -52,11 +62,32 @@ class _Request:
         parsed = parse(self.body)
         return [one for one in (parsed if isinstance(parsed, list) else [parsed]) if isinstance(one, dict)]
 
-    def message(self, places: range) -> bytes:
+    def message(self, places: range, own_headers: Headers) -> tuple[bytes, None, Headers]:
+        """The value, key and headers of a message with some of its pieces."""
+        assert self.identity
         if len(self.pieces) == 1:
-            return self.body
+            return self.body, None, [*self.identity.headers(), *own_headers]
         encode = ENCODERS["json" if is_json(self.body) else "msgpack"]
-        return encode(list(map(msgspec.Raw, self.pieces[places.start : places.stop])))
+        value = encode(list(map(msgspec.Raw, self.pieces[places.start : places.stop])))
+        return value, None, [*self.identity.part(places).headers(), *own_headers]
+
+    def unconfirmed(self, status: int, cause: str) -> Problem:
+        """For when some of its events may have arrived."""
+        # Without an identity nothing was sent, and any key will do.
+        key = self.key or (retry_key(self.identity, self.body) if self.identity else secrets.token_hex(16))
+        remedy = "Send the request again with this Idempotency-Key: no event will count twice."
+        return Problem(status, f"{cause.rstrip('.')}. {remedy}", [(_KEY, key.encode())], idempotency_key=key)
+
+
+def _idempotency_key(headers: HttpHeaders) -> str | None:
+    keys = {value.strip(b" \t") for name, value in headers if name == _KEY}
+    if not keys:
+        return None
+    if len(keys) > 1:
+        raise Problem(400, "Idempotency-Key is given twice")
+    if not re.fullmatch(KEY_PATTERN, key := keys.pop().decode(errors="replace")):
+        raise Problem(400, f"Idempotency-Key is {quoted(key)}, not 1 to 255 printable ASCII characters")
+    return key
 
 
 class Learning:
@@ -69,11 +100,15 @@ class Learning:
         # A thread of its own, so that a broker that is away holds up nothing else.
         self._thread = ThreadPoolExecutor(1, "learning")
         self._validator: Validator | None = None
+        self._requests = Requests()
         self._stopping = False
 
-    async def __call__(self, body: bytes, query: bytes) -> tuple[int, Receipt]:
-        request = _Request(body, flag(parameters(query, ("wait",)), "wait"))
-        ends = await self._batcher.submit(request, len(body))
+    async def __call__(self, body: bytes, query: bytes, headers: HttpHeaders) -> tuple[int, Receipt]:
+        request = _Request(body, flag(parameters(query, ("wait",)), "wait"), _idempotency_key(headers))
+        try:
+            ends = await self._batcher.submit(request, len(body))
+        except UnavailableError as error:
+            raise await asyncio.to_thread(request.unconfirmed, 503, str(error)) from None
         if not request.waits or not request.events:
             return 200, Receipt(request.events)
         return await self._wait(request.events, ends)
@@ -93,15 +128,15 @@ class Learning:
         topic, problems = self._config.topics.labeled, dict[int, Exception]()
         for index, request in enumerate(requests):
             try:
-                self._check(request)
+                self._prepare(request)
             except (Problem, UnavailableError) as problem:
                 problems[index] = problem
 
         def write(parcel: Parcel) -> tuple[bytes, None, Headers]:
-            return requests[parcel.list_index].message(parcel.places), None, self._own_headers
+            return requests[parcel.list_index].message(parcel.places, self._own_headers)
 
         # A request's largest piece goes first, so that one which the topic will not take leaves nothing behind.
-        sound = {i: one.pieces for i, one in enumerate(requests) if one.events and i not in problems}
+        sound = {i: one.pieces for i, one in enumerate(requests) if one.identity}
         largest = {index: pieces.index(max(pieces, key=len)) for index, pieces in sound.items()}
         parcels = [Parcel(index, range(place, place + 1)) for index, place in largest.items()]
         for parcel, refusal in deliver(self._backend.producer, topic, parcels, write):
@@ -116,13 +151,14 @@ class Learning:
             if places
         ]
         for parcel, _ in deliver(self._backend.producer, topic, parcels, write):
-            problems[parcel.list_index] = Problem(502, f"{topic} took only a part of the events")
+            index = parcel.list_index
+            problems[index] = requests[index].unconfirmed(502, f"{topic} took only a part of the events")
         waits = any(requests[index].waits for index in largest)
         ends = self._backend.topic(topic).end_offsets if waits else {}
         return [problems.get(index, ends) for index in range(len(requests))]
 
-    def _check(self, request: _Request) -> None:
-        """Counts its events, or raises Problem for those that a trainer would refuse."""
+    def _prepare(self, request: _Request) -> None:
+        """Validate, identify and cut up its events. Raises Problem if a trainer would refuse any."""
         config, journal, live = self._config, self._backend.journal, self._replica.live
         if not self._validator:
             journal.open(config.model.fold_settings())
@@ -135,9 +171,11 @@ class Learning:
                 raise refused(refusals)
             if self._validator.claim(trial):
                 break
-        request.events = decoded.events.count
-        is_long = len(request.body) > LIST_BYTES and request.events > 1
-        request.pieces = list_items(request.body) if is_long else [request.body]
+        if events := decoded.events.count:
+            body, key = request.body, request.key
+            request.events = events
+            request.pieces = list_items(body) if len(body) > LIST_BYTES and events > 1 else [body]
+            request.identity = keyed_identity(key, body, events) if key else self._requests.identify(events)
 
     async def _wait(self, events: int, ends: Offsets) -> tuple[int, Receipt]:
         deadline_s, pauses = time.monotonic() + seconds(self._config.web.wait), pauses_s()

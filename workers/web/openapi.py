@@ -11,16 +11,19 @@ from streamnb.features.field_types import field_types
 from streamnb.messages.events import PREVIOUS_LABEL
 from streamnb.reports.predictions import Prediction
 
-from .learning import Receipt
+from .learning import KEY_PATTERN, Receipt
 
 Schema = dict[str, Any]
 
 _NAME = CategoryField.json_schema
+_KEY = {"type": "string", "pattern": KEY_PATTERN}
+_RETRY = {"Idempotency-Key": {"description": "Send the request again with this key.", "schema": _KEY}}
 _ERROR: Schema = {
     "type": "object",
     "required": ["error"],
     "properties": {
         "error": {"type": "string"},
+        "idempotency_key": {"type": "string", "description": _RETRY["Idempotency-Key"]["description"]},
         "refused": {
             "type": "array",
             "items": {
@@ -31,7 +34,7 @@ _ERROR: Schema = {
     },
 }
 _ERRORS = {
-    400: "The body or a parameter cannot be read.",
+    400: "The body, a parameter or a header cannot be read.",
     401: "The token is missing or wrong.",
     403: "The Host or the Origin is foreign.",
     413: "The request is too large.",
@@ -53,15 +56,15 @@ def _json(description: str, schema: Schema) -> Schema:
     return {"description": description, "content": {"application/json": {"schema": schema}}}
 
 
-def _parameter(name: str, description: str, schema: Schema) -> Schema:
-    return {"name": name, "in": "query", "description": description, "schema": schema}
+def _parameter(name: str, description: str, schema: Schema, place: str = "query") -> Schema:
+    return {"name": name, "in": place, "description": description, "schema": schema}
 
 
 def _post(name: str, summary: str, event: str, parameters: list[Schema], responses: Schema) -> Schema:
     errors = {str(status): _json(meaning, _named("Error")) for status, meaning in _ERRORS.items()}
     body = {"required": True, "content": _one_or_many(event)}
     operation = {"operationId": name, "summary": summary, "parameters": parameters, "requestBody": body}
-    return {"post": operation | {"responses": responses | errors}}
+    return {"post": operation | {"responses": dict(sorted((errors | responses).items()))}}
 
 
 def _get(name: str, summary: str, response: Schema, **more: Any) -> Schema:
@@ -101,12 +104,20 @@ def description(config: Config) -> Schema:
             "learn",
             "Teach a labeled event, or a list of them",
             "LabeledEvent",
-            [_parameter("wait", "Answer only once this service predicts with them.", boolean)],
+            [
+                _parameter("wait", "Answer only once this service predicts with them.", boolean),
+                _parameter(
+                    "Idempotency-Key", "The same key and events count once within an hour.", _KEY, "header"
+                ),
+            ],
             {
                 "200": _json(
                     "The broker has the events, and with `wait` so has the model.", _named("Receipt")
                 ),
                 "202": _json("The broker has the events, but the wait ran out.", _named("Receipt")),
+                "502": _json("The topic took only some of the events.", _named("Error"))
+                | {"headers": _RETRY},
+                "503": _json("A server is away.", _named("Error")) | {"headers": _RETRY},
             },
         ),
         "/status": _get("status", "As `streamnb status --json`", _json("The status.", {"type": "object"})),

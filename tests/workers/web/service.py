@@ -19,10 +19,10 @@ TICKETS = [
 class Service:
     """It ends with its deployment."""
 
-    def __init__(self, deployment, *arguments, token=None):
+    def __init__(self, deployment, *arguments, token=None, **options):
         self.deployment = deployment
         environment = os.environ | ({"STREAMNB_TOKEN": token} if token else {})
-        self.process = deployment.start(*(arguments or ["serve"]), "--port", 0, env=environment)
+        self.process = deployment.start(*(arguments or ["serve"]), "--port", 0, env=environment, **options)
         self.url = f"http://127.0.0.1:{wait_for(self._port, 90, 'the service to listen')}"
         self.client = deployment.enter_context(httpx.Client(base_url=self.url, timeout=90, trust_env=False))
         self.get, self.post = self.client.get, self.client.post

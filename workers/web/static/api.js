@@ -13,11 +13,11 @@ export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 export const setToken = (token) => sessionStorage.setItem(TOKEN, token);
 
 /** GET, or POST if there is an event. Paths are relative, so the page works under a proxy's prefix. */
-export async function call(path, event) {
+export async function call(path, event, postHeaders = {}) {
   const headers = hasToken() ? { Authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } : {};
   const request = event === undefined
     ? { headers, signal: AbortSignal.timeout(30000) }
-    : { method: "POST", headers: { ...headers, "Content-Type": "application/json" }, body: JSON.stringify(event) };
+    : { method: "POST", headers: { ...headers, ...postHeaders, "Content-Type": "application/json" }, body: JSON.stringify(event) };
   let response;
   try {
     response = await fetch(path, request);

@@ -8,6 +8,8 @@ const HINTS = { number: "12.5", counts: '[0, 2, 1] or {"name": 2}' };
 let model = null;
 let asJson = false;
 let latestCall = 0;
+// The service counts a key and an event once. The key of each lesson is kept until that lesson has succeeded.
+const lessonKeys = new Map();
 
 function showInputs(event) {
   const control = (tag, attributes, value) => Object.assign(html(tag, attributes), { value });
@@ -62,7 +64,11 @@ async function teach() {
   button.disabled = true;
   show("taught", "Teaching…");
   try {
-    const receipt = await call("learn?wait=true", { ...typedEvent(), [model.label_key]: label });
+    const lesson = { ...typedEvent(), [model.label_key]: label }, written = JSON.stringify(lesson);
+    // crypto.randomUUID is missing from a page that came by plain HTTP from another machine.
+    if (!lessonKeys.has(written)) lessonKeys.set(written, crypto.getRandomValues(new Uint32Array(4)).join("-"));
+    const receipt = await call("learn?wait=true", lesson, { "Idempotency-Key": lessonKeys.get(written) });
+    lessonKeys.delete(written);
     await predict();
     show("taught", receipt.note ? `Sent: ${receipt.note}` : ["Learned as ", theirs(label), ` in version ${receipt.version}.`]);
   } catch (error) {
@@ -83,6 +89,11 @@ for (const [id, action] of [["try", predict], ["teach", teach]]) {
     action();
   });
 }
+
+// A lesson can be learned between the two clicks of a double click, and the second would then be a new one.
+byId("teach").querySelector("button").addEventListener("click", (event) => {
+  if (event.detail > 1) event.preventDefault();
+});
 
 byId("mode").addEventListener("click", () => {
   try {
