@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from msgspec import Struct
 
-from ..config.spelling import by_class
+from ..config.spelling import keyed_by_class
 from .arrays import Floats, Ints, kernel
 from .families.family import Scores
 from .rows import Rows
@@ -67,7 +67,7 @@ class BestClass(Struct, frozen=True):
     def _lowest(self, classes: list[str]) -> Floats:
         if not isinstance(self.threshold, Mapping):
             return np.full(len(classes), self.threshold)
-        thresholds = by_class(self.threshold, classes)
+        thresholds = keyed_by_class(self.threshold, classes)
         return np.array([thresholds.get(label, 0) for label in classes])
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from ..config.model import ModelConfig
-from ..config.spelling import by_class
+from ..config.spelling import keyed_by_class
 from .arrays import Floats, Ints, bounded
 from .families.family import Family, FieldTerms
 from .families.registry import family_named
@@ -90,7 +90,7 @@ def _log_prior(model: ModelConfig, labels: list[str], weights: Floats) -> Floats
     shares = shares / shares.sum()
     if isinstance(model.prior, dict):
         # A class that the prior does not name keeps its smoothed share, and the named ones divide the rest.
-        prior = by_class(model.prior, labels)
+        prior = keyed_by_class(model.prior, labels)
         named = np.array([label in prior for label in labels])
         given = np.array([max(prior.get(label, 0), 1e-300) for label in labels])
         if named.any():

@@ -27,7 +27,7 @@ def spelling_in(known: Container[str], label: str) -> str:
     return name
 
 
-def by_class(table: Mapping[str, float], classes: Iterable[str]) -> dict[str, float]:
+def keyed_by_class(table: Mapping[str, float], classes: Iterable[str]) -> dict[str, float]:
     """A setting that has a number for each label, with its labels spelled as these classes are."""
     known = set(classes)
     return {spelling_in(known, label): number for label, number in table.items()}
