@@ -12,17 +12,19 @@ from typing import Any, Literal, Self, overload
 import msgspec
 from msgspec import Raw
 
+from .config.defaults import fitted
 from .config.load import load
-from .config.model import ModelConfig
+from .config.model import Settings
 from .config.section import build
-from .config.service import ScorerConfig
+from .config.service import Config, ScorerConfig
 from .errors import ConfigError, NoModelError, UnavailableError
 from .features.encoder import Encoder
 from .ingest import publish
 from .ingest.identify import FailedRequests, Requests
-from .ingest.validate import Validator, as_stored
+from .ingest.validate import Validator
 from .ingest.wait import until_learned
 from .journal.backend import Backend
+from .journal.header import require_same_folding
 from .journal.replica import Replica
 from .late_labels import join
 from .messages.python_events import Event, Many, PythonEvents, plain_settings
@@ -43,8 +45,8 @@ _OTHERS_SENT = ". The others were sent."
 class Client:
     """Configured like the commands: keywords beat environment variables, which beat the file.
 
-    `settings` sets any other key by its dotted name. If the configuration names no fields, the stored
-    model's are used. Nothing connects until it is needed, and threads may share a client.
+    `settings` sets any other key by its dotted name. A fold setting that is left out, or all the
+    fields, are the stored model's. Nothing connects until it is needed, and threads may share a client.
     """
 
     def __init__(
@@ -69,8 +71,8 @@ class Client:
         }
         loaded = load(None if config is None else os.fspath(config), flags)
         self.config = msgspec.structs.replace(loaded, home=os.path.abspath(loaded.home))
-        self._names_fields = self.config.model.fields != ModelConfig().fields
-        self._encoder = Encoder(self.config.settings)
+        self._fitted: tuple[object, Config] = None, self.config
+        self._encoder: tuple[Settings, Encoder] | None = None
         self._last_options = "", self.config.scorer
         self._closed = False
         self._start()
@@ -161,7 +163,7 @@ class Client:
         predictions: list[Prediction] = []
         for batch in given.batches():
             with replica.reading() as version:
-                encoder = self._encoder_for(version.model.settings.model)
+                encoder = self._encoder_for(version.model.settings)
                 ids = batch.events.values(encoder.settings.model.id)
                 answers = answer(version.model, version.number, encoder, batch.events, ids, options)
             given.raise_first(answers.refused, batch.first)
@@ -227,8 +229,7 @@ class Client:
             return replica
         with self._opening:
             if not self._replica:
-                own = self.config.model.fold_settings() if self._names_fields else None
-                replica = Replica(self._connected(broker=False).journal, own)
+                replica = Replica(self._connected(broker=False).journal)
                 replica.catch_up()
                 replica.follow()
                 self._replica = replica
@@ -254,12 +255,19 @@ class Client:
                 )
             time.sleep(0.002)
 
-    def _encoder_for(self, stored: ModelConfig) -> Encoder:
-        encoder = self._encoder
-        if not self._names_fields and encoder.settings.model.fields is not stored.fields:
-            model = msgspec.structs.replace(stored, name=self.config.model.name)
-            encoder = self._encoder = Encoder(msgspec.structs.replace(self.config.settings, model=model))
-        return encoder
+    def _config_for(self, fold_settings: dict[str, Any], published: Settings | None) -> Config:
+        """Raises ConfigError if what this client's configuration does set is at odds with the model."""
+        model, config = self._fitted
+        if model != (fold_settings, published):
+            config = fitted(self.config, fold_settings, published, publishes=False)
+            require_same_folding(config.model.fold_settings(), fold_settings)
+            self._fitted = (fold_settings, published), config
+        return config
+
+    def _encoder_for(self, served: Settings) -> Encoder:
+        if not self._encoder or self._encoder[0] is not served:
+            self._encoder = served, Encoder(self._config_for(served.model.fold_settings(), served).settings)
+        return self._encoder[1]
 
     @contextmanager
     def _turn_to_send(self, patience_s: float) -> Iterator[float]:
@@ -295,11 +303,11 @@ class Client:
             if self._validator:
                 return self._validator
             raise
-        if header and self._names_fields:
-            header.require_fold_settings(config.model.fold_settings())
-        elif header:
-            copy = self._following().live
-            config = as_stored(config, header, copy.model if copy else None)
+        if header:
+            live = None if config.names_fields else self._following().live
+            config = self._config_for(
+                header.fold_settings, live.model.settings if live and live.model else None
+            )
         if not self._validator or self._validator.config != config:
             # The trainers' limits may be lower than this client's, so it leaves registering to them.
             self._validator = Validator(config, journal, join.recheck(config, journal), writes=False)

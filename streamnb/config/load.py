@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from ..errors import ConfigError
+from .model import Settings
 from .section import build
 from .service import Config
 
@@ -46,9 +49,12 @@ def load(
         if isinstance(table, dict):
             table[last] = int(value) if last == "port" and str(value).isdecimal() else value
     try:
-        return build(Config, tables)
+        config = build(Config, tables)
     except ConfigError as error:
         raise ConfigError(f"{file}: {error}" if file.exists() else error) from None
+    return replace(
+        config, _written={name: tables[name] for name in Settings.__struct_fields__ if name in tables}
+    )
 
 
 def _read(file: Path) -> dict[str, Any]:

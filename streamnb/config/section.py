@@ -61,7 +61,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 def build(kind: type[S], table: Mapping[str, Any], where: str = "") -> S:
     """Validate a parsed table, whose dotted name in the file is `where`. Raises ConfigError."""
-    known = {field.name: field.type for field in msgspec.structs.fields(kind)}
+    known = {field.name: field.type for field in msgspec.structs.fields(kind) if field.name[0] != "_"}
     values = dict(table)
     for key, value in table.items():
         path = f"{where}.{key}".lstrip(".")

@@ -1,7 +1,7 @@
 """The whole configuration: a model's settings, and the tables that say where and how its workers run."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -68,6 +68,8 @@ class Config(Settings, frozen=True):
     files: FileOptions = msgspec.field(default_factory=FileOptions)
     home: str = ".streamnb"
     """The folder of the embedded backend."""
+    _written: dict[str, dict[str, Any]] | None = None
+    """The tables of `Settings` as the user wrote them, with no defaults. None if every value is to stand."""
 
     def __post_init__(self) -> None:
         if self.kafka.servers and not self.redis.url:
@@ -83,6 +85,10 @@ class Config(Settings, frozen=True):
         for name in msgspec.structs.astuple(self.topics):
             if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name):
                 raise ValueError(f"the topic name {name!r} can hold only letters, digits and . _ -")
+
+    @property
+    def names_fields(self) -> bool:
+        return self._written is None or bool(self._written.get("model", {}).get("fields"))
 
     @property
     def settings(self) -> Settings:

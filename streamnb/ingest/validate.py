@@ -2,13 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
-import msgspec
-
-from ..bayes.model import Model
 from ..config.model import ModelConfig
-from ..config.section import build
 from ..config.service import Config
 from ..features.encoder import Encoder
 from ..features.field_types import field_types
@@ -130,20 +125,3 @@ def _texts_to_skip(model: ModelConfig, most_features: int) -> tuple[set[str], in
         return set(), 0
     per_character = sum(one.features_per_character or 0 for one in types)
     return set(read_once(model, True, texts)), (most_features - len(types)) // per_character
-
-
-def as_stored(own: Config, header: Header, published: Model | None) -> Config:
-    """With the stored model's settings. Until a version is published, only those that decide the sums are known."""
-    if published and published.settings.model.fold_settings() == header.fold_settings:
-        return msgspec.structs.replace(own, **msgspec.structs.asdict(published.settings))
-    table: dict[str, Any] = {"name": own.model.name, "fields": {}}
-    for path, value in header.fold_settings.items():
-        parent, _, key = path.rpartition(".")
-        if parent == "model":
-            table[key] = value
-        else:
-            table["fields"].setdefault(parent.removeprefix("model.fields."), {})[key] = value
-    for field in table["fields"].values():
-        if field["type"] == "text":
-            field["family"] = "multinomial"
-    return msgspec.structs.replace(own, model=build(ModelConfig, table))

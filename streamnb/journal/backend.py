@@ -1,5 +1,6 @@
 """The broker and the store that a configuration names, each connected when first used."""
 
+import logging
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -8,12 +9,18 @@ from typing import Self
 from ..broker import open_broker
 from ..broker.embedded.database import FILE_NAME
 from ..broker.protocol import Broker, Producer, Topic
+from ..config.defaults import fitted
+from ..config.model import Settings
 from ..config.service import Config
 from ..errors import ConfigError
 from ..store import open_store
-from ..store.protocol import Store
+from ..store.protocol import Store, sequence
+from . import checkpoints
 from .commits import Journal, MetaTable
-from .header import needs_migration
+from .header import UPDATES, Header, needs_migration
+from .stored_settings import settings_of
+
+log = logging.getLogger(__name__)
 
 
 class Backend:
@@ -27,6 +34,11 @@ class Backend:
     def is_embedded(self) -> bool:
         """Whether the topics are in the embedded file, where no worker may be running."""
         return not self.config.kafka.servers
+
+    @property
+    def may_hold_model(self) -> bool:
+        """False if opening the store would make its file."""
+        return bool(self.config.redis.url) or (Path(self.config.home) / FILE_NAME).exists()
 
     @cached_property
     def broker(self) -> Broker:
@@ -57,6 +69,29 @@ class Backend:
         from . import migration
 
         return migration.migrated(self, meta) if self._migrates else migration.foreseen(self, meta)
+
+    def fit_config(self) -> Config:
+        """From now on, `config` has the stored model's value for each fold setting that it leaves out."""
+        header, own = self.journal.header(), self.config.model.fold_settings()
+        if not header or header.fold_settings == own:
+            return self.config
+        self.config = fitted(self.config, header.fold_settings, self._published_settings(header))
+        taken = self.config.model.fold_settings()
+        if keys := sorted(key for key in own | taken if own.get(key) != taken.get(key)):
+            log.info("left out here, and so as in the stored model until a reset: %s", ", ".join(keys))
+        return self.config
+
+    def _published_settings(self, header: Header) -> Settings | None:
+        """Those of the latest version, without loading it."""
+        if entries := self.store.entries(UPDATES, max(sequence(header.updates_head) - 1, 0), 1):
+            update: bytes | None = entries[0].payload
+        else:
+            (update,) = (
+                self.store.get(checkpoints.table(header.checkpoint.id), ["0"])
+                if header.checkpoint
+                else [None]
+            )
+        return settings_of(update) if update else None
 
     def describe(self) -> str:
         """Names the backend without connecting to it."""

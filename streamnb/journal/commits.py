@@ -13,7 +13,7 @@ import msgspec
 
 from ..store.protocol import META, NO_CHANGE, Change, Conflict, FullError, LogEntry, Store, by_table, sequence
 from .header import COVERAGE, DELTAS, UPDATES, Header, coverage_value, fresh, offset_values, size_values
-from .records import CARRIED, Commit, Summary, TopicOffsets, from_json
+from .records import CARRIED, Commit, Summary, TopicOffsets, decoded
 
 REPORTS = "reports"
 QUALITY = "quality"
@@ -119,7 +119,7 @@ class Journal:
     def report(self, name: str, kind: type[T]) -> T:
         """A report that the merger has filed, or an empty one."""
         (stored,) = self.store.get(REPORTS, [name])
-        return from_json(stored or b"{}", kind, f"the model's {name} in {self.store.address}")
+        return decoded(stored or b"{}", kind, f"the model's {name} in {self.store.address}")
 
     def file_report(self, header: Header, name: str, report: object) -> None:
         self.store.apply(Change(header.unchanged(), put={(REPORTS, name): msgspec.json.encode(report)}))

@@ -155,11 +155,14 @@ class Header:
         return {(META, key): self.raw.get(key) for key in ("generation", *keys)}
 
     def require_fold_settings(self, own: dict[str, Any]) -> None:
-        if differing := difference(own, self.fold_settings, "the stored model"):
-            raise ConfigError(
-                f"{differing}. "
-                "Change it back, choose another model.name, or start over with `streamnb model reset`."
-            )
+        require_same_folding(own, self.fold_settings)
+
+
+def require_same_folding(own: dict[str, Any], stored: dict[str, Any]) -> None:
+    if differing := difference(own, stored, "the stored model"):
+        raise ConfigError(
+            f"{differing}. Change it back, choose another model.name, or start over with `streamnb model reset`."
+        )
 
 
 def needs_migration(raw: dict[str, bytes]) -> bool:

@@ -46,7 +46,7 @@ from .records import (
     Commit,
     Progress,
     Update,
-    from_json,
+    decoded,
 )
 from .snapshots import Snapshot
 
@@ -210,7 +210,7 @@ class _Migration:
         self._write(change)
 
     def _convert_snapshot(self, stored: bytes) -> None:
-        old = from_json(stored, _Snapshot1, f"the list of snapshots in {self._store.address}")
+        old = decoded(stored, _Snapshot1, f"the list of snapshots in {self._store.address}")
         same = {key: value for key, value in asdict(old).items() if key in Snapshot.__struct_fields__}
         new = replace(Snapshot(**same, coverage=self._coverage(old)), skips=_skips(old))
         put = {**new.listed(), (_SNAPSHOTS, old.name): None, (checkpoints.INDEX, old.id): checkpoints.NAMED}

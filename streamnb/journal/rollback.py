@@ -10,6 +10,7 @@ import msgspec
 
 from ..bayes.model import Model
 from ..broker.gaps import gaps
+from ..config.defaults import fitted
 from ..config.service import Config
 from ..errors import ConfigError, FormatError, GapError, NoModelError, StreamnbError
 from ..store.protocol import Change, Conflict
@@ -170,7 +171,7 @@ def merge(backend: Backend, model: Model, where: str, digest: str) -> bool:
 
 
 def _require_same_folding(config: Config, fold_settings: dict[str, object], where: str) -> None:
-    if differing := difference(config.model.fold_settings(), fold_settings, where):
+    if differing := difference(fitted(config, fold_settings).model.fold_settings(), fold_settings, where):
         raise ConfigError(f"{differing}. Give this command a configuration whose [model] agrees with it.")
 
 

@@ -19,7 +19,7 @@ from .contents import Chunks, Contents, empty_tables
 from .coverage import Coverage
 from .header import Header, Pin, Skip, meta_values
 from .live_model import LiveModel
-from .records import from_json
+from .records import decoded
 
 NAMES = "snapshot_names"
 
@@ -55,7 +55,7 @@ def listing(journal: Journal) -> list[Snapshot]:
     # This migrates a store of an earlier format.
     journal.header()
     what = f"the list of snapshots in {journal.store.address}"
-    found = [from_json(stored, Snapshot, what) for stored in journal.store.table(NAMES).values()]
+    found = [decoded(stored, Snapshot, what) for stored in journal.store.table(NAMES).values()]
     return sorted(found, key=lambda snapshot: snapshot.created_s)
 
 

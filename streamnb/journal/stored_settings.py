@@ -10,6 +10,7 @@ from msgspec import Raw, Struct
 
 from ..config.model import Settings
 from ..errors import FormatError
+from .records import Update, decoded
 
 
 class _Stored(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -71,3 +72,7 @@ def decode_settings(encoded: Raw) -> Settings:
         return msgspec.convert(stored, Settings, from_attributes=True)
     except (msgspec.DecodeError, ValueError) as error:
         raise FormatError(f"the model's settings are damaged, or those of a later release: {error}") from None
+
+
+def settings_of(update: bytes) -> Settings:
+    return decode_settings(decoded(update, Update, "an update", msgspec.msgpack.decode).settings)

@@ -100,7 +100,7 @@ class Checks:
                 "that opens it. Workers of the earlier release then stop.",
             )
         if self._header:
-            self._header.require_fold_settings(self._config.model.fold_settings())
+            self._header.require_fold_settings(self._backend.fit_config().model.fold_settings())
         yield _ok("the stored model counts as configured" if self._header else "no model is stored yet")
 
     def _broker(self) -> Iterator[Finding]:

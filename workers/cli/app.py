@@ -92,6 +92,15 @@ class Invocation:
 
         return load(self.path, self.flags)
 
+    def fit_config(self) -> "Config":
+        """From now on, `config` has the stored model's value for each fold setting that it leaves out."""
+        from streamnb.journal.backend import Backend
+
+        with Backend(self.config) as backend:
+            if backend.may_hold_model:
+                self.config = backend.fit_config()
+        return self.config
+
     @contextmanager
     def backend(self, migrates: bool = True) -> Iterator["Backend"]:
         from streamnb.journal.backend import Backend

@@ -29,7 +29,7 @@ def inspect(
 
     numbers = [Column(name, justify="right") for name in ("weight", "prior", "pi")]
     table = Table("class", *numbers, "most telling", box=None, pad_edge=False)
-    named = len(call.config.model.fields) > 1
+    named = len(backend.config.model.fields) > 1
     for view in found.classes:
         features = ", ".join(f"{f.field}: {f.feature}" if named else f.feature for f in view.features)
         figures = f"{view.weight:,.6g}", f"{math.exp(view.pi):.1%}", f"{view.pi:.3f}"

@@ -51,7 +51,10 @@ def learn(
 
     if again and only_new:
         raise ConfigError("--again learns every row, so it cannot go with --only-new")
-    config = call.config
+    with Backend(call.config) as backend:
+        if backend.is_embedded and backend.may_hold_model:
+            _drop_unused_fields(backend)
+    config = call.fit_config()
     inputs = Inputs(config, labeled=True)
     inputs.require(files)
     roles: list[type[Worker]] = [] if config.kafka.servers else [Trainer, Merger]
@@ -91,7 +94,6 @@ def _settled(backend: "Backend") -> "Header":
     from streamnb.journal.positions import Positions
     from streamnb.store.protocol import Conflict
 
-    _drop_unused_fields(backend)
     while True:
         # A trainer may be doing the same.
         with suppress(Conflict):
@@ -106,8 +108,7 @@ def _drop_unused_fields(backend: "Backend") -> None:
     config, journal = backend.config, backend.journal
     header = journal.header()
     if (
-        backend.is_embedded
-        and header
+        header
         and header.fold_settings != config.model.fold_settings()
         and not (header.checkpoint or header.merged != header.deltas_head or journal.summary().examples)
         and not any(backend.topic(config.topics.labeled).end_offsets.values())

@@ -44,7 +44,7 @@ def predict(
         )
     call.flags["scorer.top"] = int(top) if top and top.isdecimal() else top
     call.flags["scorer.explain"] = explain or None
-    config = call.config
+    config = call.fit_config()
     inputs = Inputs(
         config, labeled=False, keep_columns=output == "csv", show_progress=not sys.stdout.isatty()
     )
@@ -83,7 +83,7 @@ def current(backend: "Backend") -> "Replica":
     from ..merger.worker import Merger
     from ..runtime.host import drain
 
-    config = backend.config
+    config = backend.fit_config()
     replica = Replica(backend.journal, config.model.fold_settings())
     replica.catch_up()
     if backend.is_embedded and _outdated(backend, replica):

@@ -20,6 +20,7 @@ def replay(
     from streamnb.dead_letters.replay import Replay
 
     with call.backend() as backend:
+        backend.fit_config()
         outcome = Replay(backend, dry_run).run(lambda: say("waiting for another replay"))
     for place, reason in islice(outcome.refused.items(), _REFUSALS_SHOWN):
         say(f"{place}: {reason}. Send the event again from its source.")

@@ -85,7 +85,7 @@ def run(
     stop = StopSignal()
     with call.backend() as backend:
         # A wrong address or setting is reported once here, not by every child.
-        backend.journal.open(call.config.model.fold_settings())
+        backend.journal.open(backend.fit_config().model.fold_settings())
         backend.topic(call.config.topics.labeled)
     # Settings travel in the environment, since other users can read a command line.
     given = {variable: call.flags[key] for variable, key in VARIABLES.items() if key in call.flags}

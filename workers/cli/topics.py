@@ -3,9 +3,12 @@
 import json
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
+
+from streamnb.errors import DeniedError, UnavailableError
 
 from ..runtime.signals import StopSignal
 from .app import FILE_FLAGS, Files, Invocation, command
@@ -31,6 +34,9 @@ def send(
     from streamnb.messages.quoting import counted
     from streamnb.messages.writing import ENCODERS
 
+    # Sending needs only the broker.
+    with suppress(UnavailableError, DeniedError):
+        call.fit_config()
     inputs, topic = Inputs(call.config, labeled=to == "labeled"), getattr(call.config.topics, to)
     inputs.require(files)
     encode, headers = ENCODERS[form], call.config.messages.own_headers

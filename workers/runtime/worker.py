@@ -29,7 +29,8 @@ class Worker(ABC):
     _pace_s = PACE_S
 
     def __init__(self, backend: Backend, stop: threading.Event, drain: bool = False) -> None:
-        self.config = backend.config
+        backend.store.verify()
+        self.config = backend.fit_config()
         self.stop = stop
         """Set it to have the worker finish its batch and return."""
         self.log = logging.getLogger(f"streamnb.{self.role}")
@@ -41,7 +42,6 @@ class Worker(ABC):
         self._undecoded = False
         """Whether the last batch could not be decoded because a Schema Registry is away."""
         self.vitals = Vitals(backend, self.role)
-        self._journal.store.verify()
 
     def run(self, pace_s: float = PACE_S) -> None:
         self._pace_s = pace_s
