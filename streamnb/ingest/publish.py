@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import repeat
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -53,22 +54,22 @@ def deliver(
     """
     refused = []
     while parcels:
-        written, messages, unfit = [], [], []
+        written, values, keys, headers, unfit = [], [], [], [], []
         for parcel in parcels:
             try:
-                message = write(parcel)
+                value, key, own_headers = write(parcel)
             except UNWRITABLE as error:
                 unfit.append((parcel, Refusal(Code.UNWRITABLE_EVENT, how="encoded", error=str(error))))
                 continue
-            if len(message[0]) > list_bytes and len(parcel.places) > 1:
-                unfit.append((parcel, _too_large(topic, message[0])))
+            if len(value) > list_bytes and len(parcel.places) > 1:
+                unfit.append((parcel, _too_large(topic, value)))
             else:
                 written.append(parcel)
-                messages.append(message)
-        if messages:
-            values, keys, headers = zip(*messages, strict=True)
-            too_large = producer.send(topic, values, keys, headers, partition)
-            unfit += [(written[index], _too_large(topic, values[index])) for index in too_large]
+                values.append(value)
+                keys.append(key)
+                headers.append(own_headers)
+        for index in producer.send(topic, values, keys, headers, partition):
+            unfit.append((written[index], _too_large(topic, values[index])))
         refused += [(parcel, refusal) for parcel, refusal in unfit if len(parcel.places) == 1]
         parcels = [half for parcel, _ in unfit for half in parcel.halves()]
     return refused
@@ -98,8 +99,8 @@ def send(
         value = encode(events[places.start : places.stop] if per_message > 1 else events[places.start])
         return value, None, headers(places) if callable(headers) else headers
 
-    places = range(len(events))
-    parcels = [Parcel(0, places[first : first + per_message]) for first in places[::per_message]]
+    edges = [*range(0, len(events), per_message), len(events)]
+    parcels = list(map(Parcel, repeat(0), map(range, edges, edges[1:])))
     refused = deliver(producer, topic, parcels, write, list_bytes, partition)
     return {parcel.places.start: refusal for parcel, refusal in refused}
 

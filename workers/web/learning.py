@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-import msgspec
+from msgspec import Raw, Struct
 
 from streamnb.bayes.model import Model
 from streamnb.broker.gaps import reached
@@ -38,7 +38,7 @@ _KEY = b"idempotency-key"
 _BATCH_BYTES = 4 << 20
 
 
-class Receipt(msgspec.Struct, omit_defaults=True):
+class Receipt(Struct, omit_defaults=True):
     accepted: int
     """How many events the broker has acknowledged."""
     version: int | None = None
@@ -55,7 +55,7 @@ class _Request:
     events: int = 0
     identity: Identity | None = None
     """Set once its events have been found sound."""
-    pieces: Sequence[bytes] = ()
+    pieces: Sequence[Raw] = ()
     """The whole body, or each event of a list that is too long for one message."""
 
     def as_maps(self) -> list[Event]:
@@ -68,7 +68,7 @@ class _Request:
         if len(self.pieces) == 1:
             return self.body, None, [*self.identity.headers(), *own_headers]
         encode = ENCODERS["json" if is_json(self.body) else "msgpack"]
-        value = encode(list(map(msgspec.Raw, self.pieces[places.start : places.stop])))
+        value = encode(self.pieces[places.start : places.stop])
         return value, None, [*self.identity.part(places).headers(), *own_headers]
 
     def unconfirmed(self, status: int, cause: str) -> Problem:
@@ -136,8 +136,8 @@ class Learning:
             return requests[parcel.list_index].message(parcel.places, self._own_headers)
 
         # A request's largest piece goes first, so that one which the topic will not take leaves nothing behind.
-        sound = {i: one.pieces for i, one in enumerate(requests) if one.identity}
-        largest = {index: pieces.index(max(pieces, key=len)) for index, pieces in sound.items()}
+        sizes = {i: list(map(len, one.pieces)) for i, one in enumerate(requests) if one.identity}
+        largest = {index: own.index(max(own)) for index, own in sizes.items()}
         parcels = [Parcel(index, range(place, place + 1)) for index, place in largest.items()]
         for parcel, refusal in deliver(self._backend.producer, topic, parcels, write):
             del largest[parcel.list_index]
@@ -147,7 +147,7 @@ class Learning:
         parcels = [
             Parcel(index, places)
             for index, place in largest.items()
-            for places in (range(place), range(place + 1, len(sound[index])))
+            for places in (range(place), range(place + 1, len(sizes[index])))
             if places
         ]
         for parcel, _ in deliver(self._backend.producer, topic, parcels, write):
@@ -174,7 +174,8 @@ class Learning:
         if events := decoded.events.count:
             body, key = request.body, request.key
             request.events = events
-            request.pieces = list_items(body) if len(body) > LIST_BYTES and events > 1 else [body]
+            is_long = len(body) > LIST_BYTES and events > 1
+            request.pieces = list(map(Raw, list_items(body) if is_long else [body]))
             request.identity = keyed_identity(key, body, events) if key else self._requests.identify(events)
 
     async def _wait(self, events: int, ends: Offsets) -> tuple[int, Receipt]:
