@@ -27,9 +27,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _DiskCache(FunctionCache):  # type: ignore[misc]
-    """Loads a kernel without starting the whole compiler, as `cache=True` would at a third of a warm start.
+    """Loads a kernel without starting the whole compiler, which `cache=True` does at a cost of 0.3 s.
 
-    This and `_nrt` are private to Numba, so pyproject.toml admits only the releases that they were tested with.
+    This and `_nrt` are private to Numba, so pyproject.toml admits no release that is newer than the one tested.
     """
 
     def load_overload(self, signature: Any, context: Any) -> Any:

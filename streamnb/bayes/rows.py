@@ -12,7 +12,7 @@ from .arrays import Bools, Floats, Ints, Keys, runs, starts_of
 
 ALL_ONES: Floats = np.empty(0)
 
-# A key's low bits may name its group: words or n-grams in a text, the dimension in a binned list.
+# Masks for the low bits of a key that name its group: word or n-gram in a text, the dimension in a binned list.
 TEXT_GROUPS = 1
 BINNED_GROUPS = (1 << 24) - 1
 
@@ -112,11 +112,11 @@ class Rows(Struct, frozen=True):
         return Rows(sum(part.count for part in parts), columns)
 
 
-class TabledRows(Rows, frozen=True):
-    """Rows whose fields of one number each are also at hand as one array, so that one kernel call takes all."""
+class MatrixRows(Rows, frozen=True):
+    """Rows whose fields of one number each are also at hand as one matrix, so that one kernel call takes all."""
 
     names: tuple[str, ...]
-    table: Floats
+    matrix: Floats
     """Shape (names, n), with NaN where a field is missing."""
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 
 from ..bayes.arrays import Floats, Ints, Keys, runs, starts_of
 from ..bayes.rows import ALL_ONES, BINNED_GROUPS, Rows
@@ -14,7 +14,7 @@ from ..messages.quoting import quoted
 from . import inputs, products
 from .base import lazy
 from .discrete import DiscreteNB
-from .inputs import FIELD, Matrix
+from .inputs import Matrix
 
 # Every category up to a feature's highest takes room, seen or not.
 MAX_CATEGORIES = 1 << 24
@@ -92,30 +92,26 @@ class CategoricalNB(DiscreteNB):
                 "Number each feature's categories from 0, as OrdinalEncoder does."
             )
 
-    def _rows(self, X: Matrix) -> Rows:
+    def _rows(self, X: Matrix, amounts: Floats = ALL_ONES) -> Rows:
         count, size = X.shape
         categories = np.minimum(inputs.dense(X, np.float64), MAX_CATEGORIES).astype(np.int64)
         keys = _keys(np.arange(size), categories).ravel()
-        return inputs.rows_of(np.arange(count + 1) * size, keys, ALL_ONES, size)
-
-    def _score_rows(self, rows: Rows, joint: bool) -> Floats:
-        column = rows.columns[FIELD]
-        features, categories = _parts(column.keys)
-        within = (categories < self.n_categories_[features]).astype(np.float64)
-        return super()._score_rows(inputs.rows_of(column.starts, column.keys, within, column.size), joint)
+        return inputs.rows_of(np.arange(count + 1) * size, keys, amounts, size)
 
     def _log_likelihoods(self, X: Matrix, joint: bool) -> Iterator[Floats]:
         """A batch that is large beside the model looks its scores up in a table of every category's."""
         counts, classes = self.n_categories_, len(self.classes_)
-        starts = starts_of(counts)
-        if X.size < _FEW_VALUES or not products.pays(starts[-1] * classes, X.size):
-            yield from super()._log_likelihoods(X, joint)
-            return
+        by_table = X.size >= _FEW_VALUES and products.pays(int(counts.sum()) * classes, X.size)
         for _, piece in inputs.pieces(X, max(X.shape[1], classes)):
-            categories = inputs.dense(piece, np.float64)
-            columns = np.where(categories < counts, np.trunc(categories) + starts[:-1], starts[-1]).astype(
-                np.int32
-            )
+            categories = piece.toarray() if issparse(piece) else piece
+            within = categories < counts
+            if not by_table:
+                yield self._score_rows(self._rows(categories, within.ravel().astype(np.float64)), joint)
+                continue
+            starts = starts_of(counts)
+            columns = np.where(
+                within, np.trunc(categories, dtype=np.float64) + starts[:-1], starts[-1]
+            ).astype(np.int32)
             rows = np.arange(len(columns) + 1, dtype=np.int32) * np.int32(X.shape[1])
             chosen = csr_array((np.ones(columns.size), columns.ravel(), rows), (len(columns), starts[-1] + 1))
             yield products.scores(chosen, self._category_scores())

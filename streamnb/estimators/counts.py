@@ -114,7 +114,7 @@ def _members(targets: Targets, span: slice) -> Matrix:
     classes, count = targets.classes[span], len(targets.labels)
     rows = np.argsort(classes.astype(np.uint16), kind="stable")
     starts = starts_of(np.bincount(classes, minlength=count))
-    # SciPy widens the other matrix's indices to match these.
+    # With 64-bit indices here, SciPy would copy those of the matrix that this one multiplies.
     index = np.int32 if len(rows) < 2**31 else np.int64
     return csr_array(
         (targets.weights[span][rows], rows.astype(index), starts.astype(index)), (count, len(rows))
@@ -168,7 +168,7 @@ class ComplementNB(CountsNB):
         return super()._log_prior() if len(self.classes_) == 1 else np.zeros(len(self.classes_))
 
     def _norms(self) -> Floats:
-        """Each class's weights, added up. A lone feature weighs nothing, and stays so."""
+        """The sum of each class's weights. With one feature that is 0, so 1 stands in."""
         size = self.n_features_in_
         return self._learned.derived("norms", lambda: self._score_of(size) if size > 1 else np.ones(1))
 

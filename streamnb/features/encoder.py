@@ -12,7 +12,7 @@ from ..bayes import sample
 from ..bayes.arrays import Floats, Ints
 from ..bayes.delta import Delta
 from ..bayes.fold import fold
-from ..bayes.rows import Rows, TabledRows, Targets
+from ..bayes.rows import MatrixRows, Rows, Targets
 from ..config.model import Settings
 from ..messages.events import Events
 from ..messages.plain_values import plain
@@ -115,7 +115,7 @@ class Encoder:
         if names := tuple([name for name in ready if name in self._dense]):
             if len(names) < len(table):
                 table = table[[name in names for name in self._scalars]]
-            rows = TabledRows(rows.count, rows.columns, names, table)
+            rows = MatrixRows(rows.count, rows.columns, names, table)
         return rows, encoded
 
     def _limit(self, rows: Rows, refused: Refused) -> None:

@@ -128,7 +128,7 @@ class Evaluation:
 
 
 class _Corrections:
-    """A correction goes where its row went: that of a held-out row changes the label that it is tested on."""
+    """A correction of a held-out row changes the label that the row is tested on. Any other is learned."""
 
     def __init__(self) -> None:
         self._batches: list[tuple[Rows, Targets, Bools]] = []

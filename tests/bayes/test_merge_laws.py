@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamnb import Classifier, ConfigError
+from streamnb import Classifier, ConfigError, FormatError
 from streamnb.bayes import state, wire
 from streamnb.bayes.arrays import Floats
 from streamnb.bayes.delta import Delta
@@ -93,3 +93,25 @@ def test_states_that_count_differently_do_not_merge():
     with pytest.raises(ConfigError, match="size"):
         short.merge(long)
     assert short.model.state.examples == 1
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "unheard of"},
+        {"type": ["moments"]},
+        {"type": "gaussian", "mean": np.zeros((1, 1)), "variance": np.ones((1, 1))},
+        {"type": "moments", "moments": np.zeros((2, 1, 1, 3), np.int64)},
+        {"type": "moments", "moments": np.zeros((2, 2, 1, 3))},
+        {"type": "moments", "moments": {"type": "moments"}},
+        np.zeros(3),
+    ],
+)
+def test_stored_sums_that_no_family_wrote_are_refused(part):
+    def read(part):
+        stored = wire.encode({"labels": ["a"], "weights": np.ones((2, 1)), "fields": {"x": part}})
+        return wire.check_delta(wire.decode(stored, Delta))
+
+    assert read({"type": "moments", "moments": np.zeros((2, 1, 1, 3))}).fields["x"].size == 1
+    with pytest.raises(FormatError, match="damaged"):
+        read(part)

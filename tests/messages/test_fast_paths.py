@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from streamnb import Classifier
 from streamnb.bayes import wire
-from streamnb.bayes.rows import Rows, TabledRows
+from streamnb.bayes.rows import MatrixRows, Rows
 from streamnb.config.model import Field
 from streamnb.config.section import build
 from streamnb.config.service import Config
@@ -130,7 +130,7 @@ def test_the_table_of_numbers_scores_as_its_columns_do(calibrate, classes):
     model = Classifier(fields, calibrate=calibrate).learn(events).model
     probes = Events.of([*events, {"unseen": 1}, {"x": 1e100}, {}])
     tabled, _ = Encoder(model.settings).rows(probes, model.sizes)
-    assert isinstance(tabled, TabledRows)
+    assert isinstance(tabled, MatrixRows)
     plain = Rows(tabled.count, tabled.columns)
     assert model.predict(tabled).known.tolist() == model.predict(plain).known.tolist()
     for scores in model.relative_scores, model.joint_log_likelihood:

@@ -8,7 +8,7 @@ from streamnb.bayes.tuning import fitting
 
 _SLICE_S = 0.004
 _REST_PER_WORK = 9
-# While labels flow into a model whose weights have settled.
+# The least rest while labels keep arriving, with no pause of _QUIET_S, for a model whose weights have settled.
 _SETTLED_REST_S = 15
 _QUIET_S = 0.5
 
@@ -37,7 +37,7 @@ class Tuner:
         return now_s >= self._finished_s + rest_s and fitting.is_due(model)
 
     def work(self, model: Model) -> None:
-        """One slice. The last gives the model its new weights."""
+        """Tune for a few milliseconds. The call that finishes the fit gives the model its new weights."""
         started_s = time.monotonic()
         if not self._steps:
             self._steps, self._worked_s = fitting.steps(model), 0.0

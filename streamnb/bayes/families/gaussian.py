@@ -11,7 +11,7 @@ from ...config.model import Field
 from ..arrays import Floats, Ints, Keys, bounded, inline, kernel
 from ..delta import FieldDelta
 from ..reading import VARIANCE_SHARE
-from ..rows import Column, Rows, TabledRows
+from ..rows import Column, MatrixRows, Rows
 from ..sums import Folding
 from ..tuning.left_out import LeftOut
 from .family import Family, FieldTerms, Scorer, Scores
@@ -42,9 +42,9 @@ class Gaussian(Family[Moments, GaussianTerms]):
 
     @classmethod
     def fold_together(cls, names: list[str], rows: Rows, folding: Folding) -> dict[str, FieldDelta]:
-        if not isinstance(rows, TabledRows):
+        if not isinstance(rows, MatrixRows):
             return super().fold_together(names, rows, folding)
-        size, values = len(rows.names), rows.table.T.ravel()
+        size, values = len(rows.names), rows.matrix.T.ravel()
         moments = fold_moments(np.arange(0, len(values) + 1, size), _ALL_DIMENSIONS, values, size, folding)
         each = np.ascontiguousarray(moments.transpose(2, 0, 1, 3))[:, :, :, None]
         folded, columns = dict(zip(rows.names, each, strict=True)), rows.columns
@@ -104,11 +104,11 @@ class Gaussian(Family[Moments, GaussianTerms]):
             return (*_curves(mean, variance), calibrations), by_column(others)
 
         def score(rows: Rows, first: int, stop: int, scores: Scores) -> None:
-            inputs, score_others = prepared(rows.names if isinstance(rows, TabledRows) else ())
-            if isinstance(rows, TabledRows):
+            inputs, score_others = prepared(rows.names if isinstance(rows, MatrixRows) else ())
+            if isinstance(rows, MatrixRows):
                 totals = np.empty((classes, min(stop - first, _ROWS_AT_ONCE)))
                 _add_matrix(
-                    *inputs, rows.table, first, totals, np.empty(totals.shape[1]),
+                    *inputs, rows.matrix, first, totals, np.empty(totals.shape[1]),
                     scores.by_class, scores.known, scores.shared,
                 )  # fmt: skip
             score_others(rows, first, stop, scores)

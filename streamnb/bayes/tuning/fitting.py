@@ -83,7 +83,7 @@ def steps(model: Model) -> Iterator[None]:
             model.retune(tuning := (yield from _fitted(model, sample, tuning, random)))
         tuning = yield from _fitted(model, sample, tuning, random)
     worth = float(state.net_weights.sum()) * state.scale / tuning.unit if state.forgets else np.inf
-    # However short the half-life, another fit differs little until the sample has moved on.
+    # `rows` decides when the next fit is due. With a short half-life it is still at least the sample's size.
     rows = min(state.examples, max(worth, sample.rows.count if sample else 0))
     model.retune(replace(tuning, changes=changes, rows=rows))
 
@@ -113,7 +113,7 @@ def _fitted(
         yield
     typical = float(np.nanmedian(repeats)) if np.isfinite(repeats).mean() > 0.3 else 1.0
     repeats = np.where(random.random(len(kept)) < _SEEN_AGAIN_SHARE, 1, np.nan_to_num(repeats, nan=typical))
-    # A class's only row cannot be predicted without itself, but the class should know it when it comes again.
+    # A class's only row is not left out, since nothing of the class would remain.
     only = state.net_weights[left_out.classes] <= left_out.weights * repeats * (1 + 1e-9)
     left_out = replace(left_out, weights=left_out.weights * repeats * ~only)
     unit = float(importance.mean()) * typical
@@ -132,7 +132,7 @@ def _fitted(
     blocks = []
     for first, stop in _spans(left_out):
         if state.reference_s != reference_s or not model.tunable:
-            # The sums have been rescaled or unlearned from under the rows.
+            # A merge since the last step has rescaled the sums or unlearned most of them, so this fit is void.
             return tuning
         blocks.append(_block(model, left_out.part(first, stop), importance[first:stop], centre, unit, random))
         yield
