@@ -98,7 +98,7 @@ class Client:
         with self._turn_to_send(patience_s) as left_s:
             identity = self._failed.take(packed) or self._requests.identify(len(packed))
             try:
-                refused = publish.send_request(self._connected(broker=False), packed, identity, left_s)
+                refused = publish.send_request(self._connected(), packed, identity, left_s)
                 given.raise_first(refused, 0, "" if given.is_one else _OTHERS_SENT)
             except BaseException:
                 self._failed.keep(packed, identity)
