@@ -1,18 +1,17 @@
 """Batches made of some of the messages that were read."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..journal.header import Skip
 from .protocol import Batch, Headers, Message, Offsets
 
 
 @dataclass(frozen=True)
-class Messages:
+class MessageList:
     messages: Sequence[Message]
     next_offsets: Offsets
 
@@ -39,25 +38,8 @@ class Messages:
         return self.messages[index]
 
 
-def without(batch: Batch, indices: Collection[int]) -> Batch:
-    if not indices:
-        return batch
-    return Messages(
-        [batch.message(at) for at in range(len(batch.values)) if at not in indices], batch.next_offsets
-    )
-
-
-def without_skipped(batch: Batch, skips: Sequence[Skip]) -> Batch:
-    """Less the stretches that a restore left out."""
-    if not (skips and batch.values):
-        return batch
-    times_ms, skipped = batch.timestamps_ms(), np.zeros(len(batch.values), bool)
-    for skip in skips:
-        if not (within := times_ms <= skip.until_ms).any():
-            continue
-        if skip.since_ms is None:
-            within &= batch.offsets() >= [skip.from_offsets.get(p, 0) for p in batch.partitions().tolist()]
-        else:
-            within &= times_ms >= skip.since_ms
-        skipped |= within
-    return without(batch, set(np.flatnonzero(skipped).tolist()))
+def header_values(batch: Batch, name: str) -> dict[int, bytes]:
+    """By the index of the message, for those that have this header."""
+    if not any(headers := batch.headers()):
+        return {}
+    return {at: value or b"" for at, own in enumerate(headers) for key, value in own or () if key == name}

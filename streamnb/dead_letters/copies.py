@@ -1,61 +1,89 @@
-"""The trainer's half of `streamnb replay`: of the copies of a refused event, it learns the one that is owed."""
+"""Which replayed copies count: one of each refused event, and only if the model lacks the original.
+
+A letter alone does not show that. It is delivered before its batch commits, and the batch may be read again
+under other settings after a crash, a lost store or a reset. So each letter has a *receipt*, which names the
+trainer's run, and each commit with refusals confirms the run's letters so far.
+"""
 
 import secrets
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Annotated
 
 import msgspec
+from msgspec import Meta, Struct
 
-from ..broker.batches import Messages
-from ..broker.protocol import Batch
+from ..broker.batches import MessageList, header_values
+from ..ingest.intake import Intake, Write, no_write
 from ..journal.header import Header
-from ..store.protocol import Store, TableValues
-from .refusals import Origin, Refusals
+from ..journal.identities import Identity, accepted_rows, confirmed_key, message_source
+from ..journal.records import SOURCES
+from ..journal.row_sets import RowSet
+from ..store.protocol import Change, Store
 
 REPLAY = "__streamnb.replay"
-"""On a copy: its Origin as JSON."""
-
-_ORIGIN = msgspec.json.Decoder(Origin)
+"""On a copy: its Original, as JSON."""
 
 
-class Copies:
-    """Lasts for one run: from a seek to the stored offsets until the first batch that does not commit."""
+class Original(Struct, frozen=True):
+    """Where and when an event was refused."""
 
-    def __init__(self, store: Store, header: Header) -> None:
-        self._refusals = Refusals(store, header)
+    topic: str
+    """As "name/id"."""
+    partition: int
+    offset: int
+    index: Annotated[int, Meta(ge=0, lt=2**62)]
+    run: str
+    timestamp_ms: Annotated[int, Meta(gt=-(2**63), le=2**63 - 1)]
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(message_source(self.topic, self.partition, self.offset), [self.index, self.index + 1])
+
+
+def unlearned(store: Store, header: Header, originals: Sequence[Original]) -> list[bool]:
+    """For each, whether this model has refused it or passed it by, and so needs a copy."""
+    keys = [confirmed_key(one.run, one.partition) for one in originals]
+    confirmed = accepted_rows(store, keys)
+    return [
+        one.offset in confirmed[key] or not header.has_read(one.topic, one.partition, one.offset)
+        for one, key in zip(originals, keys, strict=True)
+    ]
+
+
+def identify_copies(store: Store, header: Header, intake: Intake) -> tuple[Intake, Write]:
+    """A filter: gives each copy the identity and the time of its original, unless the model has learned that."""
+    originals = {}
+    for at, value in header_values(intake.batch, REPLAY).items():
+        # A header that `replay` did not write makes no copy.
+        with suppress(ValueError, RecursionError, msgspec.DecodeError):
+            originals[at] = msgspec.json.decode(value, type=Original)
+    if not originals:
+        return intake, no_write
+    messages = list(map(intake.batch.message, range(len(intake.batch.values))))
+    for at, original in originals.items():
+        messages[at] = replace(messages[at], timestamp_ms=original.timestamp_ms)
+    identities = intake.identities | {at: original.identity for at, original in originals.items()}
+    intake = replace(intake, batch=MessageList(messages, intake.batch.next_offsets), identities=identities)
+    needed = unlearned(store, header, list(originals.values()))
+    return intake.without(
+        {at for at, is_needed in zip(originals, needed, strict=True) if not is_needed}
+    ), no_write
+
+
+class Receipts:
+    """The last filter, which lasts for one run."""
+
+    def __init__(self, header: Header) -> None:
         self._run = secrets.token_hex(8)
-        self._taken: list[tuple[Origin, int]] = []
         self.receipt = f"{self._run}@{header.topic}"
-        """For this run's dead letters."""
 
-    def sift(self, batch: Batch) -> Batch:
-        """The batch without the copies that must not count, and with the others at their originals' times."""
-        self._taken = []
-        if not (copies := _origins(batch)):
-            return batch
-        owed = dict(zip(copies, self._refusals.owed(list(copies.values())), strict=True))
-        kept, seen = [], set()
-        for at in range(len(batch.values)):
-            if not (origin := copies.get(at)):
-                kept.append(batch.message(at))
-            elif owed[at] and origin.name not in seen:
-                seen.add(origin.name)
-                kept.append(replace(batch.message(at), timestamp_ms=origin.timestamp_ms))
-                self._taken.append((origin, kept[-1].offset))
-        return Messages(kept, batch.next_offsets)
-
-    def cells(self, batch: Batch, any_refused: bool) -> TableValues:
-        """What has to be committed together with the batch that was sifted last. Mostly nothing."""
-        refusing = self._refusals.refusing(self._run, batch.next_offsets) if any_refused else {}
-        return {**refusing, **self._refusals.taking(self._taken)}
-
-
-def _origins(batch: Batch) -> dict[int, Origin]:
-    origins: dict[int, Origin] = {}
-    if any(headers := batch.headers()):
-        for at, value in [(at, own[-1][1]) for at, own in enumerate(headers) if own and own[-1][0] == REPLAY]:
-            # A header that `replay` did not write makes no copy.
-            with suppress(ValueError, RecursionError, msgspec.DecodeError):
-                if abs((origin := _ORIGIN.decode(value or b"")).timestamp_ms) < 2**63:
-                    origins[at] = origin
-    return origins
+    def __call__(self, intake: Intake) -> tuple[Intake, Write]:
+        if not (refused := [refusal.message for refusal in intake.refusals()]):
+            return intake, no_write
+        confirmed = {
+            (SOURCES, confirmed_key(self._run, p)): RowSet([0, intake.batch.next_offsets[p]]).encode()
+            for p in set(intake.batch.partitions()[refused].tolist())
+        }
+        return intake, lambda: Change(put=confirmed)

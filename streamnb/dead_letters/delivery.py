@@ -10,7 +10,7 @@ from ..broker.protocol import Batch, Headers, Message, Offsets
 from ..broker.timer import Timer
 from ..config.messages import PLAIN_HEADER
 from ..errors import StreamnbError
-from ..files import tags
+from ..journal import format1_rows, identities
 from ..journal.backend import Backend
 from ..messages.decoded import PlacedRefusal
 from ..messages.parsing import list_items
@@ -22,6 +22,7 @@ CUT = PREFIX + "cut"
 WITHHELD = PREFIX + "withheld"
 """On a letter that lacks the sender's "payload", or only the key and "headers"."""
 
+_OWN_HEADERS = PREFIX, REPLAY, identities.HEADER, format1_rows.FILE_HEADER
 _LETTERS_PER_SEND = 1000
 # Each letter from a list repeats the message's key and headers, so large ones go with the first few only.
 _SMALL_ENVELOPE_BYTES = 1024
@@ -89,7 +90,7 @@ class DeadLetters:
     ) -> None:
         """Return once the broker has every one of them. `accepted` counts the batch's other events.
 
-        A trainer gives its `Copies.receipt`. Raises StreamnbError, sending nothing, past `max_share`.
+        A trainer gives its receipt. Raises StreamnbError, sending nothing, past `max_share`.
         """
         self._judge(batch, refusals, accepted)
         letters = self._letters(batch, refusals, receipt)
@@ -111,7 +112,7 @@ class DeadLetters:
 
     def _judge(self, batch: Batch, refusals: Sequence[PlacedRefusal], accepted: int) -> None:
         share, window = self._config.max_share, self._window
-        if share is None or not (refusals or accepted):
+        if share is None or not (batch.values and (refusals or accepted)):
             return
         window.add(batch, len(refusals), len(refusals) + accepted)
         if refusals and window.exceeds(share):
@@ -126,9 +127,7 @@ class DeadLetters:
     def _letters(self, batch: Batch, refusals: Sequence[PlacedRefusal], receipt: str) -> Iterator[_Letter]:
         for index, group in groupby(refusals, lambda refusal: refusal.message):
             message = batch.message(index)
-            own_headers = [
-                h for h in message.headers or () if not h[0].startswith((PREFIX, REPLAY, tags.HEADER))
-            ]
+            own_headers = [h for h in message.headers or () if not h[0].startswith(_OWN_HEADERS)]
             envelope_bytes = len(message.key or b"") + sum(8 + len(n) + len(v or b"") for n, v in own_headers)
             items: list[bytes] = []
             for number, refusal in enumerate(group):

@@ -1,13 +1,11 @@
 """Sending dead letters back to the topics that they came from.
 
-Sending and noting what was sent cannot be one step, so a copy may go twice. The trainer then learns only
-one of them (see `copies`), and a scorer answers both, as it does after a crash.
+Sending and noting what was sent cannot be one step, so a copy may go twice. A trainer then learns only one of
+them, since both have the original's identity. A scorer answers both, as it does after a crash.
 """
 
-import secrets
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -17,22 +15,20 @@ from ..broker.protocol import Headers, Message
 from ..broker.reading import read
 from ..errors import StreamnbError
 from ..journal.backend import Backend
-from ..store.protocol import Change, Conflict, Store, TableValues
-from .copies import REPLAY
+from ..journal.identities import accepted_rows
+from ..store.protocol import Change, Conflict
+from .copies import REPLAY, Original, unlearned
 from .delivery import CUT, PREFIX, WITHHELD
-from .refusals import Origin, Refusals
 
 SENT = "replay:sent"
-
-_TURN = (SENT, "turn")
-_PATIENCE_S = 8.0
+"""The table of the letters that have been replayed. It outlives a reset, as their copies do."""
 
 
 @dataclass
-class Outcome:
+class ReplayCounts:
     sent: int = 0
     settled: int = 0
-    """Letters whose event has been sent or learned already, or that a trainer has yet to stand by."""
+    """Letters whose event has been sent or learned already, or whose batch has not been committed."""
     foreign: int = 0
     """Letters from topics that are not this model's."""
     refused: dict[str, str] = field(default_factory=dict)
@@ -40,14 +36,14 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class _Letter:
+class _ReadLetter:
     topic: str
-    origin: Origin
+    original: Original
     message: Message
     defect: str | None
 
     @staticmethod
-    def of(message: Message) -> "_Letter | None":
+    def of(message: Message) -> "_ReadLetter | None":
         """None unless streamnb wrote it."""
         facts = {name: (value or b"").decode(errors="replace") for name, value in message.headers}
         try:
@@ -68,109 +64,74 @@ class _Letter:
             defect = "the letter has no payload"
         # A scorer's letter has no receipt. The time tells a topic from an earlier one of the same name.
         identity = identity or f"{topic}/{timestamp_ms}"
-        return _Letter(topic, Origin(identity, partition, offset, index, run, timestamp_ms), message, defect)
+        return _ReadLetter(
+            topic, Original(identity, partition, offset, index, run, timestamp_ms), message, defect
+        )
 
     @property
     def mark(self) -> str:
-        return f"{self.origin.name}@{self.origin.run}"
+        one = self.original
+        return f"{one.topic}:{one.partition}:{one.offset}:{one.index}@{one.run}"
 
     @property
     def place(self) -> str:
-        origin = self.origin
-        return f"{self.topic} partition {origin.partition}, offset {origin.offset}, index {origin.index}"
+        original = self.original
+        return (
+            f"{self.topic} partition {original.partition}, offset {original.offset}, index {original.index}"
+        )
 
     @property
     def headers(self) -> Headers:
         own = [header for header in self.message.headers if not header[0].startswith(PREFIX)]
-        return [*own, (REPLAY, msgspec.json.encode(self.origin))] if self.origin.run else own
-
-
-class _Turn:
-    """One replay at a time, to spare needless copies. One that shows no progress is taken for dead."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._token: bytes | None = None
-
-    def take(self, waiting: Callable[[], None]) -> None:
-        seen, seen_s = None, time.monotonic()
-        while True:
-            (holder,) = self._store.get(SENT, [_TURN[1]])
-            if holder is None or (holder == seen and time.monotonic() - seen_s > _PATIENCE_S):
-                self._token = holder
-                with suppress(Conflict):
-                    return self.note({})
-            elif holder != seen:
-                if seen is None:
-                    waiting()
-                seen, seen_s = holder, time.monotonic()
-            time.sleep(0.05)
-
-    def note(self, marks: TableValues) -> None:
-        """Raises Conflict if another replay has taken over."""
-        token = secrets.token_hex(8).encode()
-        self._store.apply(Change({_TURN: self._token}, put={**marks, _TURN: token}))
-        self._token = token
-
-    def give_up(self) -> None:
-        with suppress(Conflict, StreamnbError):
-            self._store.apply(Change({_TURN: self._token}, put={_TURN: None}))
+        return [*own, (REPLAY, msgspec.json.encode(self.original))] if self.original.run else own
 
 
 class Replay:
     def __init__(self, backend: Backend, dry_run: bool = False) -> None:
         self._backend, self._topics, self._store = backend, backend.config.topics, backend.journal.store
         self._dry_run = dry_run
-        self._turn = _Turn(self._store)
-        self._outcome = Outcome()
+        self._counts = ReplayCounts()
         self._unnoted: set[str] = set()
 
-    def run(self, waiting: Callable[[], None] = lambda: None) -> Outcome:
-        """Go through the letters that are there now. `waiting` is called if another replay is at work."""
-        # Before the wait, or this one would send what the other's copies bring back.
-        held = self._backend.topic(self._topics.dead_letters)
-        while True:
-            try:
-                if not self._dry_run:
-                    self._turn.take(waiting)
-                for letters in self._letters(held.first_offsets, held.end_offsets):
-                    self._resend(self._due(letters))
-                return self._outcome
-            except Conflict:
-                self._outcome = Outcome(self._outcome.sent)
-            finally:
-                if not self._dry_run:
-                    self._turn.give_up()
+    def run(self) -> ReplayCounts:
+        """Go through the letters that are there now."""
+        for letters in self._letters():
+            self._resend(self._due(letters))
+        return self._counts
 
-    def _letters(self, starts: dict[int, int], ends: dict[int, int]) -> Iterator[list[_Letter]]:
-        for batch in read(self._backend.broker, self._topics.dead_letters, starts, ends):
+    def _letters(self) -> Iterator[list[_ReadLetter]]:
+        topic = self._backend.topic(self._topics.dead_letters)
+        ends = topic.end_offsets
+        for batch in read(self._backend.broker, self._topics.dead_letters, topic.first_offsets, ends):
             messages = [batch.message(i) for i in range(len(batch.values))]
             letters = [
-                _Letter.of(message) for message in messages if message.offset < ends.get(message.partition, 0)
+                _ReadLetter.of(message)
+                for message in messages
+                if message.offset < ends.get(message.partition, 0)
             ]
             own = [one for one in letters if one and one.topic in (self._topics.labeled, self._topics.events)]
-            self._outcome.foreign += len(letters) - len(own)
+            self._counts.foreign += len(letters) - len(own)
             yield own
 
-    def _due(self, letters: list[_Letter]) -> list[_Letter]:
+    def _due(self, letters: list[_ReadLetter]) -> list[_ReadLetter]:
         marks = self._store.get(SENT, [letter.mark for letter in letters])
         unsent = [one for one, mark in zip(letters, marks, strict=True) if mark is None]
-        void = self._void([letter.origin for letter in unsent if letter.origin.run])
-        due: dict[str, _Letter] = {}
+        void = self._void([letter.original for letter in unsent if letter.original.run])
+        due: dict[str, _ReadLetter] = {}
         for letter in unsent:
-            if letter.origin in void or letter.mark in due or letter.mark in self._unnoted:
+            if letter.original in void or letter.mark in due or letter.mark in self._unnoted:
                 continue
             if letter.defect:
-                self._outcome.refused[letter.place] = letter.defect
-                self._outcome.settled -= 1
+                self._counts.refused[letter.place] = letter.defect
+                self._counts.settled -= 1
             else:
                 due[letter.mark] = letter
-        self._outcome.settled += len(letters) - len(due)
+        self._counts.settled += len(letters) - len(due)
         return list(due.values())
 
-    def _void(self, origins: list[Origin]) -> set[Origin]:
+    def _void(self, originals: list[Original]) -> set[Original]:
         """Those whose copy a trainer would pass over."""
-        if not origins:
+        if not originals:
             return set()
         header = self._backend.journal.header()
         if not header or not header.topic:
@@ -178,29 +139,41 @@ class Replay:
                 f"no trainer has begun on the model in {self._store.address}, so it may yet learn these events "
                 "from where they first stood. Start a trainer, and replay once it has caught up."
             )
-        owed = Refusals(self._store, header).owed(origins)
-        return {origin for origin, is_owed in zip(origins, owed, strict=True) if not is_owed}
+        accepted = accepted_rows(self._store, (one.identity.source for one in originals))
+        return {
+            one
+            for one, is_needed in zip(originals, unlearned(self._store, header, originals), strict=True)
+            if not is_needed or one.index in accepted[one.identity.source]
+        }
 
-    def _resend(self, letters: list[_Letter]) -> None:
+    def _resend(self, letters: list[_ReadLetter]) -> None:
         if self._dry_run:
             self._unnoted.update(letter.mark for letter in letters)
-            self._outcome.sent += len(letters)
+            self._counts.sent += len(letters)
             return
-        # All copies of an event go to its own partition, so that one trainer sees them, one after another.
+        # A copy goes to its original's partition, so that no trainer can read it before the original.
         counts = {name: len(self._backend.topic(name).end_offsets) for name in {one.topic for one in letters}}
-        groups: defaultdict[tuple[str, int], list[_Letter]] = defaultdict(list)
+        groups: defaultdict[tuple[str, int], list[_ReadLetter]] = defaultdict(list)
         for letter in letters:
-            groups[letter.topic, letter.origin.partition % counts[letter.topic]].append(letter)
-        self._turn.note({})
+            groups[letter.topic, letter.original.partition % counts[letter.topic]].append(letter)
         for (topic, partition), group in groups.items():
             values, keys = [one.message.value for one in group], [one.message.key for one in group]
             headers = [letter.headers for letter in group]
             too_large = set(self._backend.producer.send(topic, values, keys, headers, partition))
             sent = [letter for at, letter in enumerate(group) if at not in too_large]
-            self._outcome.refused |= {
+            self._counts.refused |= {
                 group[at].place: f"the message is too large for {topic}" for at in too_large
             }
             for letter in sent:
-                self._outcome.refused.pop(letter.place, None)
-            self._outcome.sent += len(sent)
-            self._turn.note({(SENT, letter.mark): b"" for letter in sent})
+                self._counts.refused.pop(letter.place, None)
+            self._note({letter.mark for letter in sent})
+
+    def _note(self, marks: set[str]) -> None:
+        """Of replays that run at once, each counts the letters that it notes first."""
+        while marks:
+            stored = zip(marks, self._store.get(SENT, list(marks)), strict=True)
+            cells = [(SENT, mark) for mark, value in stored if value is None]
+            with suppress(Conflict):
+                self._store.apply(Change(dict.fromkeys(cells), put=dict.fromkeys(cells, b"")))
+                self._counts.sent += len(cells)
+                return

@@ -16,7 +16,7 @@ from .header import COVERAGE, DELTAS, UPDATES, Header, coverage_value, fresh, of
 from .records import CARRIED, Commit, Summary, TopicOffsets, decoded
 
 REPORTS = "reports"
-QUALITY = "quality"
+QUALITY, CAUGHT_UP = "quality", "caught_up"
 CLASSES = "classes"
 GENERATION_TABLES = (DELTAS, UPDATES, CLASSES, REPORTS, *CARRIED)
 """What ends with a generation, besides its header and checkpoints."""

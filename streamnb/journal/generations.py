@@ -34,8 +34,6 @@ class NewGeneration:
     skips: list[Skip]
     contents: Contents = field(default_factory=Contents)
     """Its first counts and carried tables."""
-    era: str | None = None
-    """None begins another."""
 
 
 def begin(journal: Journal, old: Header, new: NewGeneration) -> None:
@@ -59,7 +57,6 @@ def _switch(old: Header, new: NewGeneration, draft: checkpoints.Draft, summary: 
     version = sequence(old.updates_head) + bool(model)
     pin = old.pin if old.fold_settings == new.fold_settings else None
     put = fresh(generation, new.fold_settings, version) | meta_values({"skips": new.skips, "pin": pin})
-    put |= meta_values({"era": new.era, "beginnings": new.coverage.next_offsets})
     put |= (
         coverage_value(new.coverage) | offset_values(new.coverage.next_offsets) | by_key(new.contents.carried)
     )

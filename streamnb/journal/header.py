@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ..bayes.arrays import Bools, Ints
 from ..errors import ConfigError, FormatError, require_known_format
 from ..store.protocol import LOG_BYTES, META, TableValues, sequence
 from .coverage import LABELED, Coverage
@@ -50,6 +51,13 @@ class Skip(Struct, frozen=True):
     """Where a skip without `since_ms` begins."""
     topic: str | None = None
     """The topic of those offsets, and then the only one in which the skip holds."""
+
+    def covers(self, partitions: Ints, offsets: Ints, times_ms: Ints) -> Bools:
+        if self.since_ms is not None:
+            return (self.since_ms <= times_ms) & (times_ms <= self.until_ms)
+        return (offsets >= [self.from_offsets.get(p, 0) for p in partitions.tolist()]) & (
+            times_ms <= self.until_ms
+        )
 
 
 @dataclass(frozen=True)
@@ -121,17 +129,6 @@ class Header:
     def start_offsets(self) -> dict[int, int]:
         """Where learning began in the labeled topic."""
         return self.coverage.start_offsets.get(self.topic or "", {})
-
-    @property
-    def era(self) -> str:
-        """Lasts as long as everything sent to the labeled topic is in the model, or will be again."""
-        return self.raw.get("era", self.raw["generation"]).decode()
-
-    @property
-    def beginnings(self) -> dict[int, int]:
-        """Where this generation began to read: further on, if it took its first counts from elsewhere."""
-        stored = msgspec.json.decode(self.raw.get("beginnings", b"{}"), type=TopicOffsets)
-        return self.start_offsets | stored.get(self.topic or "", {})
 
     @property
     def is_blank(self) -> bool:

@@ -17,10 +17,10 @@ from msgspec import Meta, Struct, field
 from ..bayes.arrays import Ints
 from ..broker.protocol import Headers
 from ..store.protocol import Store
+from .records import SOURCES
 from .row_sets import RowSet
 
 HEADER = "__streamnb.rows"
-SOURCES = "sources"
 REQUEST = "request:"
 """Begins the name of a source that expires."""
 _HOUR_MS = 3_600_000
@@ -29,19 +29,21 @@ _Name = Annotated[str, Meta(max_length=1000)]
 _Number = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
-class FileOrigin(Struct, frozen=True, omit_defaults=True):
+class SourceFile(Struct, frozen=True, omit_defaults=True):
     """The file that a message's rows were read from, and the model that they were read for."""
 
     name: _Name
     size: _Number
     digest: _Name
+    source: _Name
+    """Of those of its rows that no other version of the file has."""
     model: str
     columns_digest: str = ""
     """Empty unless the file is a table. Other files' events are sent whole."""
-    columns: dict[str, str] = field(default_factory=dict)
-    """Those that the model reads, each with what it is read as."""
-    header: list[str] = field(default_factory=list)
-    """All that the table has."""
+    read: list[int] = field(default_factory=list)
+    """A checksum of each column that the model reads, with what it is read as."""
+    header: list[int] = field(default_factory=list)
+    """A checksum of the name of each column that the table has."""
 
 
 class Identity(Struct, frozen=True, omit_defaults=True):
@@ -50,7 +52,7 @@ class Identity(Struct, frozen=True, omit_defaults=True):
     """The edges of a RowSet. A message with no events only says that the model has these rows already."""
     numbers: bytes = b""
     """Each event's number, from `pack_numbers`. Without them, the events count up from the first row."""
-    file: FileOrigin | None = None
+    file: SourceFile | None = None
 
     def __post_init__(self) -> None:
         if not self.rows or len(self.rows) % 2 or any(a >= b for a, b in pairwise(self.rows)):
@@ -96,7 +98,23 @@ def accepted_rows(store: Store, keys: Iterable[str]) -> dict[str, RowSet]:
     return dict(zip(distinct, map(RowSet.decode, store.get(SOURCES, distinct)), strict=True))
 
 
+class CaughtUp(Struct, frozen=True):
+    """A report from the trainers: they have committed all that was sent before this time."""
+
+    time_s: float = 0
+
+
 def expired(keys: Iterable[str], time_s: float) -> list[str]:
     """Those keys of the table of sources that no message from this time on can need."""
     oldest = 1000 * time_s // _HOUR_MS - 1
     return [key for key in keys if key.startswith(REQUEST) and int(key.rpartition("@")[2]) < oldest]
+
+
+def message_source(topic: str, partition: int, offset: int) -> str:
+    """The source of a refused message's replayed events, which are numbered by their places in its list."""
+    return f"message:{topic}:{partition}:{offset}"
+
+
+def confirmed_key(run: str, partition: int) -> str:
+    """Where the table of sources has the offsets up to which a run's refusals have been committed."""
+    return f"confirmed:{run}:{partition}"

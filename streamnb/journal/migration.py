@@ -8,6 +8,7 @@ A chunk of format 1 that is not its checkpoint's last, and so any export's, is a
 """
 
 import logging
+import math
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,11 +20,12 @@ from msgspec.structs import asdict, replace
 
 from ..broker.protocol import Broker, Offsets
 from ..config.service import Config
-from ..errors import FormatError
+from ..errors import ConfigError, FormatError
 from ..store.protocol import LOG_BYTES, META, Change, Conflict, Store, by_key, by_table, sequence
 from . import checkpoints
 from .commits import MetaTable
 from .coverage import Coverage
+from .format1_rows import OLD_TABLES, Extent, OldRows
 from .header import (
     DELTAS,
     MIGRATING,
@@ -156,9 +158,17 @@ class _Migration:
         self._old = _header(meta, self._store.address)
         self._generation = meta["generation"].decode()
         self._gaps = self._store.table(_GAPS)
+        self._old_rows = OldRows(
+            self._store, lambda: backend.broker, self._old.topic, self._old.fold_settings["model.label"]
+        )
 
     def go_on(self) -> None:
         """Do the next stage. Raises Conflict if another process has done a part of it."""
+        if not self._backend.config.kafka.servers and self._old_rows.lack_their_topic():
+            raise ConfigError(
+                f"the model in {self._store.address} is from 0.1.0, and moving it to this release needs its "
+                "labeled topic. Run a worker or a command once with the settings that its trainers have."
+            )
         if MIGRATING not in self._meta:
             log.info("migrating the model in %s to format %d", self._store.address, FORMAT_VERSION)
             new = {"format": FORMAT_VERSION, "generation": secrets.token_hex(8)}
@@ -172,6 +182,8 @@ class _Migration:
             }
             for stored in self._store.table(_SNAPSHOTS).values():
                 self._convert_snapshot(stored)
+            for change in self._old_rows.file_records(self._old.era, self._generation):
+                self._write(change)
             self._finish(heads)
 
     def new_meta(self) -> dict[tuple[str, str], bytes | None]:
@@ -183,9 +195,6 @@ class _Migration:
             if key in ("pin", "registry") or key.startswith("size:")
         }
         own = meta_values({"skips": _skips(old), "started_s": old.started_s})
-        own |= meta_values(
-            {"era": old.era, "migrated_from": old.generation, "beginnings": {old.topic or "": old.beginnings}}
-        )
         own |= coverage_value(coverage) | offset_values(coverage.next_offsets)
         return fresh(self._generation, old.fold_settings, old.start) | kept | own
 
@@ -194,7 +203,12 @@ class _Migration:
 
         It is asked for each snapshot, for the latest version and for the stored offsets.
         """
-        return {}
+        is_live, created_s = model.generation == self._old.generation, getattr(model, "created_s", math.inf)
+        extent = Extent(
+            model.generation, model.lineage, model.era, model.topic, model.origins,
+            self._old.beginnings if is_live else None, next_offsets, model.skips, created_s,
+        )  # fmt: skip
+        return self._old_rows.accepted(extent)
 
     def _convert_checkpoint(self) -> None:
         """And begin the new logs after it."""
@@ -244,8 +258,10 @@ class _Migration:
             )
         return head
 
-    def _commit(self, old: _Commit1, _: int) -> Commit:
+    def _commit(self, old: _Commit1, number: int) -> Commit:
         carried = _carried(old.held, {self._old.generation: old.turns}, old.imports)
+        if number == self._old.heads[DELTAS]:
+            carried |= by_table(by_key(self._further_carried(self._old, self._old.next_offsets)))
         return Commit(
             old.deltas, {old.topic: old.next_offsets} if old.topic else {}, old.dead_letters, carried
         )
@@ -289,10 +305,9 @@ class _Migration:
             put |= meta_values({"checkpoint": Checkpoint(checkpoint.id, checkpoint.chunks, position, merged)})
             put[checkpoints.INDEX, checkpoint.id] = checkpoints.FINISHED
             states.pop(checkpoint.id, None)
-        further = self._further_carried(old, old.next_offsets)
-        entry = DELTAS, msgspec.msgpack.encode(Commit([], {}, 0, by_table(by_key(further))))
-        drop = [META, *_OLD_LOGS.values(), _STAGED, _GAPS]
-        change = Change(drop=drop, put=put | by_key(further), append=entry if any(further.values()) else None)
+        put |= by_key(self._further_carried(old, old.next_offsets))
+        drop = [META, *_OLD_LOGS.values(), _STAGED, _GAPS, *OLD_TABLES]
+        change = Change(drop=drop, put=put)
         self._write(
             change | checkpoints.deletion([one for one in states if states[one] != checkpoints.NAMED])
         )
@@ -305,7 +320,7 @@ class _Migration:
         is_import = model.generation == self._old.generation and not self._old.lineage
         coverage = Coverage().reading(model.topic, model.origins)
         coverage = coverage.passing_to({model.topic: self._old.beginnings if is_import else {}})
-        for key, end in self._gaps.items():
+        for key, end in sorted(self._gaps.items()):
             generation, _, place = key.partition(":")
             topic, partition, first = place.rsplit(":", 2)
             if generation == model.generation and int(end) != _OPEN_END:

@@ -98,13 +98,8 @@ def plan_restore(
             "warning: a late label counts only while its event is in the feedback ledger. Those replayed "
             f"for events older than feedback.window ({backend.config.feedback.window}) are dead-lettered."
         )
-    era = (
-        snapshot.era
-        if replay and since_s is until_s is None and header and snapshot.era == header.era
-        else None
-    )
     contents = snapshots.load(backend.journal, snapshot, carries=True)
-    new = NewGeneration(snapshot.fold_settings, coverage, skips, contents, era)
+    new = NewGeneration(snapshot.fold_settings, coverage, skips, contents)
     return replace(_plan(backend, "restore", header, new, notes), source=snapshot)
 
 
@@ -118,14 +113,13 @@ def plan_reset(
         count = sum(topic.end_offsets.values()) - sum(topic.first_offsets.values())
     notes = [f"learn again from the {count:,} messages that {labeled} holds"]
     starts = header.start_offsets.items() if header else ()
-    if lost := header and not all(coverage.has_read(header.topic or "", *start) for start in starts):
+    if header and not all(coverage.has_read(header.topic or "", *start) for start in starts):
         notes.append(f"warning: {labeled} no longer holds all that the model has learned from")
     if backend.config.feedback.window_s:
         notes.append("warning: late labels for events that have left the feedback ledger are dead-lettered")
     new_skips = [] if since_s is until_s is None else _skips(since_s or 0, until_s, coverage)
     skips = [*(header.skips if header and keep_skips else ()), *new_skips]
-    era = header.era if header and not (lost or new_skips) else None
-    new = NewGeneration(backend.config.model.fold_settings(), coverage, skips, era=era)
+    new = NewGeneration(backend.config.model.fold_settings(), coverage, skips)
     return _plan(backend, "reset", header, new, notes)
 
 

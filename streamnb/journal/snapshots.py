@@ -39,7 +39,6 @@ class Snapshot(Struct, frozen=True):
     fold_settings: dict[str, Any]
     coverage: Coverage
     skips: list[Skip]
-    era: str
 
     def listed(self) -> TableValues:
         """The condition that it has not been deleted."""
@@ -98,7 +97,6 @@ def of_draft(draft: Draft, live: LiveModel, header: Header, name: str, automatic
         fold_settings=header.fold_settings,
         coverage=header.coverage.as_of(live.progress.next_offsets),
         skips=header.skips,
-        era=header.era,
     )
 
 

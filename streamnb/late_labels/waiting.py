@@ -1,36 +1,36 @@
-"""The trainer's half of late labels. One whose id is unknown is held in the store, while its partition goes on."""
+"""The trainer's half of late labels. One whose id is unknown waits in the store, while its partition goes on."""
 
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache
 
 import msgspec
 from msgspec import Raw, Struct
 
 from ..bayes import wire
+from ..broker.batches import MessageList
 from ..broker.protocol import Batch, Message
 from ..config.section import seconds
 from ..config.service import Config
-from ..features.registry import Registry
+from ..ingest.intake import Intake, Write, no_write
 from ..journal.commits import Journal
-from ..journal.contents import raw
 from ..journal.header import Header
 from ..journal.records import LABEL_COMMITS, WAITING_LABELS
 from ..messages.decoded import Decoded, PlacedRefusal
 from ..messages.parsing import is_json, list_items, parse
-from ..messages.refusals import Refused
-from ..store.protocol import Change
+from ..messages.refusals import Refusal, Refused
+from ..store.protocol import NO_CHANGE, Change
 from . import join
 from .join import Late, Resolver
 
-_MOST_HELD = 100_000
+_MOST_WAITING = 100_000
 _RETRY_S = 0.25
 
 _Place = tuple[int, int]
 """A message's partition and offset."""
 
 
-class _Held(Struct, array_like=True):
+class _WaitingMessage(Struct, array_like=True):
     message: Message
     """For its dead letters."""
     listed: bool
@@ -40,88 +40,74 @@ class _Held(Struct, array_like=True):
     until_s: float
 
 
-@dataclass
-class Outcome:
-    """What late labels add to a commit."""
-
-    deltas: list[Raw] = field(default_factory=list)
-    change: Change = field(default_factory=Change)
-    turns: dict[int, int] = field(default_factory=dict)
-    held: dict[str, bytes | None] = field(default_factory=dict)
-    accepted: int = 0
-    messages: list[Message] = field(default_factory=list)
-    refusals: list[PlacedRefusal] = field(default_factory=list)
-    """Of `messages`, some of which came in earlier batches."""
-
-
 class LateLabels:
-    """Lasts for one run, so it may take each outcome as committed: a commit that fails ends the run."""
+    """A filter. It lasts for one run, so it may take each change as committed: a commit that fails ends the run."""
 
     def __init__(self, config: Config, journal: Journal, header: Header, partitions: list[int]) -> None:
         self._config, self._header = config, header
         self._resolver = Resolver(config, journal)
         counts = journal.store.table(LABEL_COMMITS)
-        self._turns = {p: int(counts.get(f"{header.generation}:{p}", 0)) for p in partitions}
-        stored = [wire.decode(held, _Held) for held in journal.store.table(WAITING_LABELS).values()]
-        self._held = {
-            (held.message.partition, held.message.offset): held
-            for held in stored
-            if held.message.partition in partitions
+        self._commit_counts = {p: int(counts.get(f"{header.generation}:{p}", 0)) for p in partitions}
+        stored = [
+            wire.decode(waiting, _WaitingMessage) for waiting in journal.store.table(WAITING_LABELS).values()
+        ]
+        self._waiting = {
+            (waiting.message.partition, waiting.message.offset): waiting
+            for waiting in stored
+            if waiting.message.partition in partitions
         }
         self._retry_at_s = 0.0
 
     @property
-    def holding(self) -> int:
-        return sum(len(held.lates) for held in self._held.values())
+    def waiting(self) -> int:
+        return sum(len(waiting.lates) for waiting in self._waiting.values())
 
     @property
     def full(self) -> bool:
-        return self.holding >= _MOST_HELD
+        return self.waiting >= _MOST_WAITING
 
     def due(self) -> bool:
-        """Whether it is time to look for the held labels' events again."""
-        return bool(self._held) and time.monotonic() >= self._retry_at_s
+        """Whether it is time to look for the waiting labels' events again."""
+        return bool(self._waiting) and time.monotonic() >= self._retry_at_s
 
-    def settle(self, batch: Batch, decoded: Decoded, refused: Refused, registry: Registry) -> Outcome:
-        """A late label has no field, so it is among `refused`, from which this takes it."""
-        started_s, now_s = time.monotonic(), time.time()
-        fresh, arrived = self._arrived(batch, decoded, refused)
-        retried = dict(self._held) if self.due() else {}
-        lates = fresh + [late for held in retried.values() for late in held.lates]
+    def __call__(self, intake: Intake) -> tuple[Intake, Write]:
+        """A late label has no field, so it is among the batch's refused events, from which this takes it."""
+        started_s, now_s, batch, decoded = time.monotonic(), time.time(), intake.batch, intake.decoded
+        fresh, arrived = self._arrived(batch, decoded, intake.labeled.refused)
+        retried = dict(self._waiting) if self.due() else {}
+        lates = fresh + [late for waiting in retried.values() for late in waiting.lates]
         if not lates:
-            return Outcome()
-        turns = {p: self._turns.get(p, 0) + 1 for p in {late.rank[1] for late in lates}}
-        found = self._resolver.resolve(lates, self._header, turns, registry)
-        outcome = Outcome(accepted=len(lates) - len(found.unknown) - len(found.refused))
+            return intake, no_write
+        counts = {p: self._commit_counts[p] + 1 for p in {late.rank[1] for late in lates}}
+        found = self._resolver.resolve(lates, self._header, counts, intake.registry)
+        intake.more_accepted += len(lates) - len(found.unknown) - len(found.refused)
         if len(found.labeled.targets.rows):
-            outcome.deltas.append(raw(self._resolver.encoder.fold(found.labeled, found.events)))
+            intake.more_deltas.append(self._resolver.encoder.fold(found.labeled, found.events))
 
         @cache
-        def source(place: _Place) -> _Held:
-            return retried.get(place) or self._hold(batch, decoded, arrived[place], now_s)
+        def message_at(place: _Place) -> _WaitingMessage:
+            return retried.get(place) or self._begin_waiting(batch, decoded, arrived[place], now_s)
 
-        waiting: dict[_Place, list[Late]] = {place: [] for place in retried}
-        reasons = dict(found.refused)
+        left: dict[_Place, list[Late]] = {place: [] for place in retried}
+        refused = dict(found.refused)
         for i in found.unknown:
-            if source(place := lates[i].rank[1:3]).until_s > now_s:
-                waiting.setdefault(place, []).append(lates[i])
+            if message_at(place := lates[i].rank[1:3]).until_s > now_s:
+                left.setdefault(place, []).append(lates[i])
             else:
-                reasons[i] = join.unknown_id(self._config, lates[i])
-        for i in sorted(reasons, key=lambda i: lates[i].rank[1:]):
-            held = source(lates[i].rank[1:3])
-            if not outcome.messages or outcome.messages[-1] is not held.message:
-                outcome.messages.append(held.message)
-            index, at = lates[i].rank[3] if held.listed else None, len(outcome.messages) - 1
-            rewritten = held.message.value if held.rewritten else None
-            outcome.refusals.append(PlacedRefusal(at, index, "validate", reasons[i], rewritten))
-        for place, left in waiting.items():
-            if len(left) != len(source(place).lates):
-                outcome.held["{}:{}".format(*place)] = self._keep(place, source(place), left)
-        if found.change.put or outcome.held:
-            self._take_turns(outcome, turns, found.change)
+                refused[i] = join.unknown_id(self._config, lates[i])
+        in_order = sorted(refused, key=lambda i: lates[i].rank[1:])
+        _refuse(intake, [(message_at(lates[i].rank[1:3]), lates[i], refused[i]) for i in in_order])
+        put = {
+            (WAITING_LABELS, "{}:{}".format(*place)): self._keep(place, message_at(place), own)
+            for place, own in left.items()
+            if len(own) != len(message_at(place).lates)
+        }
+        change = (
+            found.change | Change(put=put) | self._count(counts) if found.change.put or put else NO_CHANGE
+        )
         if retried:
             self._retry_at_s = time.monotonic() + max(_RETRY_S, 4 * (time.monotonic() - started_s))
-        return outcome
+        return intake, lambda: change
 
     def _arrived(
         self, batch: Batch, decoded: Decoded, refused: Refused
@@ -150,7 +136,7 @@ class LateLabels:
                 arrived[late.rank[1:3]] = rows[at]
         return lates, arrived
 
-    def _hold(self, batch: Batch, decoded: Decoded, row: int, now_s: float) -> _Held:
+    def _begin_waiting(self, batch: Batch, decoded: Decoded, row: int, now_s: float) -> _WaitingMessage:
         config, index = self._config.feedback, int(decoded.messages[row])
         message = batch.message(index)
         # In a replay, a label from before the window has no event to wait for.
@@ -158,31 +144,42 @@ class LateLabels:
         listed = bool(decoded.places[row] >= 0)
         rewritten = decoded.rewritten.get(index) if listed else None
         message = replace(message, value=rewritten or message.value, headers=list(message.headers or ()))
-        return _Held(message, listed, bool(rewritten), [], until_s)
+        return _WaitingMessage(message, listed, bool(rewritten), [], until_s)
 
-    def _keep(self, place: _Place, held: _Held, left: list[Late]) -> bytes | None:
+    def _keep(self, place: _Place, waiting: _WaitingMessage, left: list[Late]) -> bytes | None:
         if not left:
-            del self._held[place]
+            del self._waiting[place]
             return None
-        message = held.message
+        message = waiting.message
         if not self._config.dead_letters.payload:
             message = replace(message, key=None, value=None, headers=[])
-        elif held.listed and message.value:
+        elif waiting.listed and message.value:
             message = replace(message, value=_only(message.value, {late.rank[3] for late in left}))
-        self._held[place] = msgspec.structs.replace(held, message=message, lates=left)
-        return wire.encode(self._held[place])
+        self._waiting[place] = msgspec.structs.replace(waiting, message=message, lates=left)
+        return wire.encode(self._waiting[place])
 
-    def _take_turns(self, outcome: Outcome, turns: dict[int, int], ledger: Change) -> None:
-        """Held labels are settled with no offset moving, so the turns are what shuts out a former owner."""
-        counts = {(LABEL_COMMITS, f"{self._header.generation}:{p}"): turn for p, turn in turns.items()}
-        expect = {key: b"%d" % (count - 1) if count > 1 else None for key, count in counts.items()}
-        held = {(WAITING_LABELS, key): message for key, message in outcome.held.items()}
-        outcome.change = Change(
-            {**expect, **ledger.expect},
-            put={**{key: b"%d" % count for key, count in counts.items()}, **held, **ledger.put},
-        )
-        outcome.turns = turns
-        self._turns |= turns
+    def _count(self, counts: dict[int, int]) -> Change:
+        """A waiting label is committed without moving an offset, so the offset check cannot stop a stale trainer
+        here. This counter for each partition does.
+        """
+        self._commit_counts |= counts
+        cells = {(LABEL_COMMITS, f"{self._header.generation}:{p}"): count for p, count in counts.items()}
+        expect = {cell: b"%d" % (count - 1) if count > 1 else None for cell, count in cells.items()}
+        return Change(expect, put={cell: b"%d" % count for cell, count in cells.items()})
+
+
+def _refuse(intake: Intake, refusals: list[tuple[_WaitingMessage, Late, Refusal]]) -> None:
+    """Some of these labels came in earlier batches, so their messages are added to this one for their letters."""
+    if not refusals:
+        return
+    messages = list(map(intake.batch.message, range(len(intake.batch.values))))
+    for waiting, late, refusal in refusals:
+        if not messages or messages[-1] is not waiting.message:
+            messages.append(waiting.message)
+        index = late.rank[3] if waiting.listed else None
+        rewritten = waiting.message.value if waiting.rewritten else None
+        intake.more_refusals.append(PlacedRefusal(len(messages) - 1, index, "validate", refusal, rewritten))
+    intake.batch = MessageList(messages, intake.batch.next_offsets)
 
 
 def _only(listed: bytes, places: set[int]) -> bytes:

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from ..broker.protocol import Offsets
-from ..journal import snapshots
+from ..journal import files, snapshots
 from ..journal.backend import Backend
 from ..journal.commits import QUALITY, Journal
 from ..journal.header import Header
@@ -36,6 +36,7 @@ def status(backend: Backend) -> dict[str, Any]:
         "lag": messages_past(backend, config.topics.labeled, header.offsets if header else {}),
         "unmerged_deltas": sequence(header.deltas_head) - sequence(header.merged) if header else 0,
         "event_lag": messages_past(backend, events, answered),
+        "files_to_learn_again": files.to_learn_again(backend.journal.store),
         "log_bytes": header.log_bytes if header else 0,
         "quality": _quality(backend.journal.report(QUALITY, dict)),
         "workers": msgspec.to_builtins(live_workers(backend.journal.store)),

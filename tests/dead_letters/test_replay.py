@@ -11,6 +11,7 @@ from streamnb.dead_letters.delivery import PREFIX
 from streamnb.dead_letters.replay import Replay
 from streamnb.errors import StreamnbError
 from streamnb.journal.backend import Backend
+from streamnb.journal.records import SOURCES
 from streamnb.store.protocol import META, Change
 from tests.states import texts
 from workers.merger.worker import Merger
@@ -47,7 +48,7 @@ def assert_counted_once(deployment, events=EVENTS):
 
 
 def lose_the_store(deployment):
-    deployment.backend.journal.store.apply(Change(drop=[META, "replay:runs", "replay:taken", "replay:sent"]))
+    deployment.backend.journal.store.apply(Change(drop=[META, SOURCES, replay.SENT]))
 
 
 def test_doubled_letters_and_a_second_replay(anywhere):
@@ -87,10 +88,8 @@ def test_the_command_refuses_what_is_cut_or_empty_and_sends_the_rest(embedded):
 def test_a_replay_killed_between_sending_and_noting(embedded, monkeypatch, learned_meanwhile):
     refuse_c2(embedded)
     producer, send = embedded.backend.producer, embedded.backend.producer.send
-    monkeypatch.setattr(replay, "_PATIENCE_S", 0.2)
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(producer, "send", lambda *arguments: die(send(*arguments)))
-        patch.setattr(replay._Turn, "give_up", die)
         Replay(embedded.backend).run()
     assert len(embedded.messages("labeled")) > 31
     if learned_meanwhile:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 
 import pytest
 import redis
@@ -10,7 +9,7 @@ from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from streamnb.errors import UnavailableError
-from streamnb.files import fences, once
+from streamnb.files import sending
 from tests.deployment import backend_tables
 from tests.journal.steps import catch_up, change, model
 from tests.waiting import wait_for
@@ -47,8 +46,8 @@ class Interrupted(Learner):
 
 @pytest.fixture
 def here(request, tmp_path, name, monkeypatch):
-    monkeypatch.setattr(once, "EVENTS_PER_MESSAGE", 100)
-    monkeypatch.setattr(command, "_wait", lambda *_: None)
+    monkeypatch.setattr(sending, "EVENTS_PER_MESSAGE", 100)
+    monkeypatch.setattr(command, "_wait", lambda *_, **__: None)
     with Interrupted(tmp_path, name, backend_tables(getattr(request, "param", "confluent"), request)) as one:
         one.table("a.csv", ROWS)
         yield one
@@ -119,7 +118,7 @@ def test_it_stays_out_when_retention_has_taken_all_else_before_a_reset(here):
 
 
 @pytest.mark.parametrize("interrupted", [True, False])
-def test_rows_behind_anothers_open_transaction_are_not_sent_again(here, name, interrupted):
+def test_rows_behind_anothers_open_transaction_count_once(here, name, interrupted):
     topic = here.config.topics.labeled
     other = Producer({"bootstrap.servers": here.config.kafka.servers, "transactional.id": name})
     other.init_transactions(30)
@@ -132,19 +131,15 @@ def test_rows_behind_anothers_open_transaction_are_not_sent_again(here, name, in
     else:
         here.learn(here.table("a.csv", ROWS[:100] + ROWS[800:]))
         here.table("a.csv", ROWS)
-    second = here.start("learn", "a.csv")
-    wait_for(lambda: "open transaction" in second.log.read_text(), 60, "the second run to wait")
-    other.abort_transaction(30)
-    wait_for(lambda: "skipped 200 rows" in second.log.read_text(), 60, "the second run to send")
-    here.assert_counted(ROWS)
-
-
-def test_a_partition_keeps_only_its_latest_fences(here, monkeypatch):
-    monkeypatch.setattr(fences, "KEPT", 2)
-    for _ in range(4):
-        land = here.interrupt("a.csv", arriving=1)
     here.learn("a.csv")
-    land()
+    other.abort_transaction(30)
+    wait_for(lambda: here.status()["lag"] > 6, 30, "the topic to be readable")
     here.assert_counted(ROWS)
-    stored = here.backend.journal.store.table(fences.TABLE)
-    assert [len(json.loads(value)) for value in stored.values()] == 6 * [2]
+
+
+def test_sends_of_any_number_of_interrupted_runs_count_once(here):
+    late = [here.interrupt("a.csv", arriving=1) for _ in range(4)]
+    here.learn("a.csv")
+    for land in late:
+        land()
+    here.assert_counted(ROWS)

@@ -5,8 +5,10 @@ import json
 import os
 import random
 import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 import typer
@@ -16,9 +18,11 @@ from confluent_kafka.admin import AdminClient
 from streamnb.broker.embedded import broker as embedded_broker
 from streamnb.broker.kafka import producer
 from streamnb.errors import ConfigError, StreamnbError, UnavailableError
-from streamnb.files import ledger, once
+from streamnb.files import sending
+from streamnb.journal import files
 from streamnb.journal.commits import Journal
-from streamnb.store.protocol import Conflict
+from streamnb.journal.records import SOURCES
+from streamnb.journal.row_sets import RowSet
 from tests.deployment import WORDS, Deployment, backend_tables
 from tests.states import texts
 from tests.waiting import wait_for
@@ -34,11 +38,11 @@ ROWS = texts(900)
 # The command, but it sends itself a signal once the first two messages of its first send have arrived.
 SIGNALLED = """
 import os, signal, sys
-from streamnb.broker.embedded import EmbeddedProducer
-from streamnb.broker.kafka_producer import KafkaProducer
-from streamnb.files import once
+from streamnb.broker.embedded.broker import EmbeddedProducer
+from streamnb.broker.kafka.producer import KafkaProducer
+from streamnb.files import sending
 from streamnb_workers.cli import main
-once.EVENTS_PER_MESSAGE, number = 100, int(sys.argv.pop())
+sending.EVENTS_PER_MESSAGE, number = 100, int(sys.argv.pop())
 # A shell has its background jobs ignore Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def interrupted(send):
@@ -76,7 +80,7 @@ class Learner(Deployment):
 
 @pytest.fixture(autouse=True)
 def small_messages(monkeypatch):
-    monkeypatch.setattr(once, "EVENTS_PER_MESSAGE", 100)
+    monkeypatch.setattr(sending, "EVENTS_PER_MESSAGE", 100)
 
 
 @pytest.fixture
@@ -126,7 +130,7 @@ def test_the_workers_of_a_large_file_end_with_a_killed_command(here):
 
 
 @on("embedded", "kafka-python")
-def test_an_unclear_send_is_looked_up_and_not_repeated(here, monkeypatch):
+def test_an_unclear_send_counts_once(here, monkeypatch):
     # One line holds every row, so lines alone cannot tell them apart.
     (here.folder / "a.json").write_text(json.dumps(ROWS))
     kind = embedded_broker.EmbeddedProducer if here.backend.is_embedded else producer.KafkaProducer
@@ -146,11 +150,12 @@ def test_an_unclear_send_is_looked_up_and_not_repeated(here, monkeypatch):
 
 
 @on("embedded", "confluent")
-def test_a_second_learn_waits_for_a_suspended_one(here):
+def test_a_second_learn_goes_past_a_suspended_one(here):
     first = here.signalled(here.table("a.csv", ROWS), signal.SIGSTOP)
     os.waitpid(first.pid, os.WUNTRACED)
     second = here.start("learn", "a.csv")
-    wait_for(lambda: "waiting for another" in second.log.read_text(), 120, "the second to wait")
+    assert second.wait(120) == 0
+    here.assert_learned(ROWS)
     first.send_signal(signal.SIGCONT)
     assert (first.wait(120), second.wait(120)) == (0, 0)
     here.assert_learned(ROWS)
@@ -167,15 +172,6 @@ def test_a_trainer_may_adopt_the_topic_at_the_same_moment(here, monkeypatch):
     monkeypatch.setattr(Journal, "adopt", after_a_trainer)
     here.learn(here.table("a.csv", ROWS))
     here.assert_learned(ROWS)
-
-
-def test_a_silent_holder_elsewhere_loses_its_turn(here, monkeypatch):
-    monkeypatch.setattr(ledger, "_SILENCE_S", 0.1)
-    monkeypatch.setattr(ledger, "_BEAT_S", 0)
-    elsewhere = ledger.Turn(here.backend.journal.store, "0" * 16, None)
-    here.learn(here.table("a.csv", ROWS))
-    with pytest.raises(Conflict):
-        elsewhere.renew()
 
 
 def test_a_corrected_option_adds_only_the_rows_that_were_refused(here):
@@ -301,3 +297,124 @@ def test_a_learn_that_sent_nothing_does_not_fix_the_fields(here):
     here.configure(model={"fields": WORDS})
     with pytest.raises(ConfigError, match="model reset"):
         here.learn(here.table("b.csv", ROWS[:20]))
+
+
+def second_model(first, fields):
+    """On the first one's labeled topic, as in the recipe for changing fields with no downtime."""
+    tables = {key: first.tables[key] for key in first.tables.keys() & {"kafka", "redis"}}
+    (folder := first.folder / "second").mkdir()
+    second = first.enter_context(Learner(folder, f"{first.config.model.name}-2", tables))
+    second.tables["home"] = first.config.home
+    second.configure(model={"fields": fields}, topics={"labeled": first.config.topics.labeled})
+    if not second.backend.is_embedded:
+        second.enter_context(LocalWorkers(second.config, [Trainer, Merger]))
+    return second
+
+
+def settle(learner):
+    if learner.backend.is_embedded:
+        learner.drain(Trainer, Merger)
+    wait_for(lambda: not any(learner.status()[key] for key in ("lag", "unmerged_deltas")), 60, "the workers")
+
+
+TEAMS = [row | {"Sales Team": f"team {at % 3}"} for at, row in enumerate(ROWS[:30])]
+WITH_TEAM = WORDS | {"sales_team": "category"}
+
+
+def as_read(rows):
+    return [row | {"sales_team": row["Sales Team"]} for row in rows]
+
+
+@on("embedded", "confluent")
+def test_two_models_on_one_topic_each_count_a_file_once(here):
+    here.learn(here.table("t.csv", TEAMS[:10]))
+    second = second_model(here, WITH_TEAM)
+    settle(second)
+    assert (second.status()["examples"], second.status()["files_to_learn_again"]) == (0, ["t.csv"])
+    assert "t.csv: read for other columns" in second.cli("status").stdout
+    for rows in TEAMS[:10], TEAMS[:20], TEAMS[20:22] + TEAMS[:20]:
+        for learner in second, here:
+            learner.learn(learner.table("t.csv", rows))
+        for learner in second, here:
+            settle(learner)
+            learner.assert_learned(as_read(rows))
+            assert learner.status()["files_to_learn_again"] == []
+
+
+def test_a_second_model_learns_a_table_that_has_none_of_its_new_columns(here):
+    here.learn(here.table("a.csv", ROWS[:40]))
+    here.learn(here.table("a.csv", ROWS[:50]))
+    second = second_model(here, WITH_TEAM)
+    settle(second)
+    second.assert_learned(ROWS[:50])
+    for count in 50, 60:
+        for learner in here, second:
+            learner.learn(learner.table("a.csv", ROWS[:count]))
+        for learner in here, second:
+            settle(learner)
+            learner.assert_learned(ROWS[:count])
+
+
+def lose_the_store(here):
+    with closing(sqlite3.connect(here.folder / ".streamnb/streamnb.db")) as database, database:
+        database.execute("DELETE FROM store_values")
+        database.execute("DELETE FROM store_entries")
+
+
+@pytest.mark.parametrize("later", [ROWS[:100], ROWS[:150], ROWS[:50] + ROWS[800:810] + ROWS[50:100]])
+def test_a_model_knows_its_files_after_a_lost_store(here, later):
+    for rows in ROWS[:100], later:
+        here.learn(here.table("a.csv", rows))
+    for rows in later, later + ROWS[500:510]:
+        lose_the_store(here)
+        here.learn(here.table("a.csv", rows))
+        here.assert_learned(rows)
+    lose_the_store(here)
+    with pytest.raises(ConfigError, match="has another version of a"):
+        here.learn(here.table("a.csv", ROWS[600:601] + rows))
+
+
+def test_an_export_knows_its_files(here, tmp_path, name):
+    here.learn(here.table("a.csv", ROWS[:100]))
+    here.cli("model", "export", "a.model")
+    (folder := tmp_path / "elsewhere").mkdir()
+    with Learner(folder, name, {}) as other:
+        other.cli("model", "import", here.folder / "a.model")
+        other.learn(other.table("a.csv", ROWS[:120]))
+        other.assert_learned(ROWS[:120])
+
+
+@pytest.mark.parametrize("how", ["--no-replay", "--skip-since=1"])
+def test_rows_that_a_restore_left_out_can_be_learned_again(here, how):
+    here.learn(here.table("a.csv", ROWS[:100]))
+    here.cli("model", "snapshot", "early")
+    here.learn(here.table("a.csv", ROWS[:200]))
+    here.cli("model", "restore", "early", how, "--yes")
+    here.assert_learned(ROWS[:100])
+    here.learn("a.csv")
+    here.assert_learned(ROWS[:200])
+
+
+def test_a_finished_file_is_one_range_in_the_store(here):
+    rows = [row | {"text": row["text"] + "\n" * (at % 3) + " end"} for at, row in enumerate(ROWS)]
+    for count in 500, 900:
+        here.learn(here.table("a.csv", rows[:count]))
+    (stored,) = here.backend.journal.store.table(SOURCES).values()
+    assert len(RowSet.decode(stored).edges) == 2
+    here.assert_learned(rows)
+
+
+def test_two_ways_of_appending_to_one_file_do_not_share_numbers(here):
+    for rows in ROWS[:30], ROWS[:100]:
+        here.learn(here.table("a.csv", rows))
+    here.learn(here.table("a.csv", ROWS[:30] + ROWS[200:300]))
+    here.assert_learned(ROWS[:100] + ROWS[200:300])
+
+
+def test_old_fingerprints_make_way_and_appending_still_works(here, monkeypatch):
+    monkeypatch.setattr(files, "MOST_FINGERPRINTS", 150)
+    here.learn(here.table("a.csv", ROWS[:100]), here.table("b.csv", ROWS[100:200]))
+    with pytest.raises(ConfigError, match="fingerprints are no longer kept"):
+        here.learn(here.table("a.csv", ROWS[:50] + ROWS[800:801] + ROWS[50:100]))
+    here.learn(here.table("b.csv", ROWS[100:400]), here.table("a.csv", ROWS[:100] + ROWS[400:500]))
+    here.assert_learned(ROWS[:500])

@@ -157,7 +157,7 @@ def test_a_label_waits_for_its_event_while_its_partition_goes_on(both):
 
 
 def test_what_cannot_count_is_dead_lettered_once_and_leaves_the_earlier_label(embedded, monkeypatch):
-    monkeypatch.setattr(waiting, "_MOST_HELD", 1)
+    monkeypatch.setattr(waiting, "_MOST_WAITING", 1)
     begin(embedded, labels={"allowed": ["seed", "a"]})
     events = score(embedded, texts(1))
     listed = [{"id": 0, "label": "a"}, {"id": "nobody", "label": "a"}, {"id": 0, "label": "typo"}]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from streamnb import Classifier, estimators
-from streamnb.files.tags import columns_read
+from streamnb.ingest.columns import ModelColumns
 from tests.states import MIXED_FIELDS, assert_same_sums
 
 from .scenarios import unpacked
@@ -64,4 +64,4 @@ def test_a_pickled_estimator(kind):
 )
 def test_the_digest_of_a_models_columns(model, digest):
     """It is in file records and on messages. With another, trainers would drop those and `learn` resend."""
-    assert columns_read(Classifier(**model).model.settings.model) == digest
+    assert ModelColumns(Classifier(**model).model.settings.model).digest == digest

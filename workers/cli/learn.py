@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from itertools import chain
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,8 +17,8 @@ from .inputs import Inputs
 from .terminal import progress, say
 
 if TYPE_CHECKING:
-    from streamnb.files.ledger import Record
-    from streamnb.files.once import Mode
+    from streamnb.files.sending import FileSender
+    from streamnb.files.versions import Mode
     from streamnb.journal.backend import Backend
     from streamnb.journal.header import Header
 
@@ -41,7 +41,7 @@ def learn(
     ] = False,
 ) -> None:
     """Send labeled rows, and return once the model has them. Safe to repeat after an interruption."""
-    from streamnb.files import labels, ledger
+    from streamnb.files import labels
     from streamnb.journal.backend import Backend
     from streamnb.messages.quoting import counted
 
@@ -66,23 +66,21 @@ def learn(
                 _settled(backend)
             child = running.enter_context(ForkedWorkers(config, roles))
         backend = running.enter_context(call.backend())
-        sender = _Sender(backend, inputs, "again" if again else "only-new" if only_new else "once")
+        generation = _settled(backend).generation
         with LocalWorkers(config, [] if child else roles) as threads:
-            for path in files:
-                sender.send(path, (child or threads).check)
-            _wait(backend, (child or threads).check)
+            mode: Mode = "again" if again else "only-new" if only_new else "once"
+            sender = _Sender(backend, inputs, generation, mode, (child or threads).check)
+            sender.send_all(files)
         if child:
             child.close()
         if backend.is_embedded and not backend.journal.summary().tuned:
             drain(backend, Merger)
-        for record in sender.records:
-            ledger.finish(backend.journal.store, record)
         summary = backend.journal.summary()
-    if not (inputs.accepted or inputs.refused or sender.records):
+    if not (inputs.accepted or inputs.refused or sender.files):
         raise StreamnbError("there was nothing to learn")
     inputs.warn(labels.lookalikes(summary.classes))
     say(
-        f"learned {counted(inputs.accepted - sender.skipped, 'row')}; version {summary.version} has "
+        f"learned {counted(sender.sent, 'row')}; version {summary.version} has "
         f"{counted(summary.examples, 'example')}, {counted(len(summary.classes), 'class', 'classes')} "
         f"and {counted(summary.features, 'feature')}"
     )
@@ -118,73 +116,92 @@ def _drop_unused_fields(backend: "Backend") -> None:
 
 
 class _Sender:
-    def __init__(self, backend: "Backend", inputs: Inputs, mode: "Mode") -> None:
+    """`check` raises whatever has stopped this command's own workers."""
+
+    def __init__(
+        self, backend: "Backend", inputs: Inputs, generation: str, mode: "Mode", check: Callable[[], None]
+    ) -> None:
+        from streamnb.files.versions import Versions
         from streamnb.ingest.validate import Validator
         from streamnb.late_labels import join
 
-        self._backend, self._inputs, self._mode = backend, inputs, mode
-        self._header = _settled(backend)
+        self._backend, self._inputs, self._generation, self._check = backend, inputs, generation, check
         config, journal = backend.config, backend.journal
-        self._validator = Validator(config, journal, join.recheck(config, journal))
-        self.records: list[Record] = []
-        self.skipped = 0
+        self._refused = Validator(config, journal, join.recheck(config, journal)).refused_rows
+        self._versions = Versions(config, journal.store, mode, say, self._catch_up)
+        self.files: list[FileSender] = []
+        self.sent = 0
 
-    def send(self, path: str, check: Callable[[], None]) -> None:
-        if path == "-" or not os.path.isfile(path):
-            self._send_stream(path, check)
-            return
-        try:
-            self._send_file(path, check)
-        except UnavailableError as error:
-            raise UnavailableError(
-                f"{str(error).rstrip('.')}. Run the same command again: no row will count twice."
-            ) from None
+    def send_all(self, paths: list[str]) -> None:
+        """Returns once the model has the rows."""
+        if any(map(os.path.isfile, paths)):
+            self._catch_up()
+        for path in paths:
+            if path == "-" or not os.path.isfile(path):
+                self._send_stream(path)
+                continue
+            try:
+                self._send_file(path)
+            except UnavailableError as error:
+                raise UnavailableError(
+                    f"{str(error).rstrip('.')}. Run the same command again: no row will count twice."
+                ) from None
+        _wait(self._backend, self._check, is_last=True)
+        for file in self.files:
+            file.arrived(self._generation)
 
-    def _send_stream(self, path: str, check: Callable[[], None]) -> None:
-        from streamnb.files.once import EVENTS_PER_MESSAGE
-        from streamnb.ingest import publish
-        from streamnb.messages.writing import ENCODERS
+    def _catch_up(self) -> None:
+        """The store shows which rows the model has only once trainers have read what was sent before."""
+        _wait(self._backend, self._check, is_last=False)
 
-        producer, topic = self._backend.producer, self._backend.config.topics.labeled
-        encode, headers = ENCODERS["msgpack"], self._backend.config.messages.own_headers
+    def _send_stream(self, path: str) -> None:
+        from streamnb.ingest.identify import Requests
+        from streamnb.ingest.publish import send_request
+
+        requests = Requests()
         for chunk in self._inputs.chunks(path):
-            chunk.refuse(self._validator.refused_rows(chunk.events))
-            chunk.refuse(publish.send(producer, topic, chunk.events, encode, EVENTS_PER_MESSAGE, headers))
-            check()
+            chunk.refuse(self._refused(chunk.events))
+            if chunk.events:
+                chunk.refuse(send_request(self._backend, chunk.events, requests.identify(len(chunk.events))))
+            self.sent += len(chunk.events)
+            self._check()
 
-    def _send_file(self, path: str, check: Callable[[], None]) -> None:
-        from streamnb.files.ledger import take_turn
-        from streamnb.files.once import Delivery, described
+    def _send_file(self, path: str) -> None:
+        from streamnb.files.sending import FileSender
+        from streamnb.files.versions import described
 
-        chunks, store = self._inputs.chunks(path), self._backend.journal.store
-        if not (first := next(chunks, None)):
-            return
-        with take_turn(store, lambda: say("waiting for another `streamnb learn` to send its file")) as turn:
-            delivery = Delivery(self._backend, self._header, turn, path, say)
-            if delivery.begin(first, self._mode):
-                for chunk in chain([first], chunks):
-                    chunk.refuse(delivery.send(chunk, self._validator.refused_rows(chunk.events)))
-                    check()
-                delivery.end()
-                if delivery.skipped:
-                    say(f"{path}: skipped {delivery.skipped:,} rows that were already learned")
-            else:
-                chunks.close()
-                remedy = " Pass --again to count it once more." * delivery.record.finished
-                say(f"{path}: skipped, as it was already learned ({described(delivery.record)}).{remedy}")
-        self.records.append(delivery.record)
-        self.skipped += delivery.skipped
+        with closing(self._inputs.chunks(path)) as chunks:
+            checked = ((chunk, self._refused(chunk.events)) for chunk in chunks)
+            if not (first := next(checked, None)):
+                return
+            file = FileSender(self._backend, self._versions, path, *first)
+            if not file.is_in(self._generation):
+                for chunk, refused in chain([first], checked):
+                    chunk.refuse(file.send(chunk, refused))
+                    self._check()
+                file.end()
+        if file.record.whole and not file.sent:
+            remedy = " Pass --again to count it once more." * bool(file.record.learned_in)
+            say(f"{path}: skipped, as it was already learned ({described(file.record)}).{remedy}")
+        elif file.skipped:
+            say(f"{path}: skipped {file.skipped:,} rows that were already learned")
+        self.files.append(file)
+        self.sent += file.sent
 
 
-def _wait(backend: "Backend", check: Callable[[], None]) -> None:
+def _wait(backend: "Backend", check: Callable[[], None], is_last: bool) -> None:
+    """For the whole model at last, and before that only for the trainers."""
     from streamnb.ingest.wait import until_learned
 
     most, may_warn = 0, not backend.is_embedded
     with progress("learning") as show:
         for left, role, stalled_s in until_learned(backend, tuned=not backend.is_embedded):
             check()
+            if not (left or is_last):
+                return
             most = max(most, left)
             show(most - left, most or None, "")
             if stalled_s > _PATIENCE_S and may_warn:
                 may_warn = False
-                say(f"the rows are sent, and wait for a {role}. Is `streamnb run` running?")
+                what = "the rows are sent, and wait" if is_last else "nothing is sent while earlier rows wait"
+                say(f"{what} for a {role}. Is `streamnb run` running?")

@@ -120,7 +120,7 @@ def reset(
     yes: Yes = False,
 ) -> None:
     """Start over from the topic's earliest offset, with the configuration's fields."""
-    from streamnb.files.ledger import outdated
+    from streamnb.files.versions import read_for_other_columns
     from streamnb.journal.rollback import plan_reset
 
     since_s, until_s = _time(skip_since, "--skip-since"), _time(skip_until, "--skip-until")
@@ -128,7 +128,7 @@ def reset(
         plan = plan_reset(backend, not forget_skips, since_s, until_s)
         plan.notes.extend(
             f"warning: {path} was read for other columns, so it is left out until you `streamnb learn` it again"
-            for path in outdated(backend.journal.store, call.config.model)
+            for path in read_for_other_columns(backend.journal.store, backend.config)
         )
         carry_out(backend, plan, yes)
 

@@ -21,7 +21,7 @@ def replay(
 
     with call.backend() as backend:
         backend.fit_config()
-        outcome = Replay(backend, dry_run).run(lambda: say("waiting for another replay"))
+        outcome = Replay(backend, dry_run).run()
     for place, reason in islice(outcome.refused.items(), _REFUSALS_SHOWN):
         say(f"{place}: {reason}. Send the event again from its source.")
     counts = {

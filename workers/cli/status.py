@@ -69,6 +69,10 @@ def view(facts: dict[str, Any]) -> "Table":
     table.add_column(style="bold")
     age = f", made {_ago(facts['updated_s'])}" if facts["updated_s"] else ""
     table.add_row("version", f"{facts['version']:,}{age}")
+    if names := facts["files_to_learn_again"]:
+        table.add_row(
+            "LEFT OUT", f"{printable(', '.join(names))}: read for other columns. Run `streamnb learn` again."
+        )
     if facts["pinned"] is not None:
         table.add_row("PINNED", f'scorers answer from the snapshot "{printable(facts["pinned"])}"')
     table.add_row("examples", f"{facts['examples']:,}")

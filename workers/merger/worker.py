@@ -20,7 +20,7 @@ from streamnb.journal.commits import QUALITY
 from streamnb.journal.contents import delta_of, raw
 from streamnb.journal.header import DELTAS, Header
 from streamnb.journal.live_model import LiveModel
-from streamnb.journal.records import IMPORTS, Commit, Update
+from streamnb.journal.records import IMPORTS, SOURCES, Commit, Update
 from streamnb.journal.replica import Replica
 from streamnb.journal.stored_settings import encode_settings
 from streamnb.reports.live_quality import LiveQuality, Monitor
@@ -111,7 +111,8 @@ class Merger(Worker):
         header = self._confirmed_header(live)
         if self._checkpointer.work(live, header, busy=bool(entries), at_once=self._drain):
             self._confirmed_header(live)
-        self._housekeeper.tend()
+        if expired := self._housekeeper.tend(live):
+            self._delete_carried(live, SOURCES, expired)
         if self._report_timer.due() or not entries:
             self._report(live)
         if self._drain and not (live.model and fitting.is_due(live.model)):

@@ -3,42 +3,49 @@
 import threading
 import time
 from dataclasses import dataclass
+from functools import partial, reduce
+from operator import or_
 
-from streamnb.broker.batches import Messages, without, without_skipped
 from streamnb.broker.gaps import reached
 from streamnb.broker.protocol import Batch, Offsets, OutOfRangeError, Reassigned
 from streamnb.broker.timer import Timer
-from streamnb.dead_letters.copies import Copies
+from streamnb.dead_letters.copies import Receipts, identify_copies
 from streamnb.dead_letters.delivery import DeadLetters
 from streamnb.features.encoder import Encoder
 from streamnb.features.field_types import scalar_sources
-from streamnb.files.fences import Fences
-from streamnb.files.tags import outdated, tags_of
+from streamnb.ingest.filters import IncompleteRows, drop_repeats, drop_skipped, read_identities
+from streamnb.ingest.intake import Filter, Intake, Write
 from streamnb.journal.backend import Backend
+from streamnb.journal.commits import CAUGHT_UP
 from streamnb.journal.contents import raw
+from streamnb.journal.format1_rows import Tags
 from streamnb.journal.header import COVERAGE, Header
+from streamnb.journal.identities import CaughtUp
 from streamnb.journal.positions import Positions
-from streamnb.journal.records import LABEL_COMMITS, Commit
+from streamnb.journal.records import Commit
 from streamnb.journal.registry import SharedRegistry
 from streamnb.journal.trainer_group import TrainerGroup
 from streamnb.late_labels import join
-from streamnb.late_labels.waiting import LateLabels, Outcome
+from streamnb.late_labels.waiting import LateLabels
 from streamnb.messages.decoder import Decoder
 from streamnb.store.protocol import Change, Conflict
 
 from ..runtime.worker import WAIT_S, Worker
 
+_CATCH_UP_PERIOD_S = 600
+
 
 @dataclass
 class _Run:
-    """An unbroken stretch of reading, from one seek to the stored offsets."""
+    """Lasts from a seek to the stored offsets until the first batch that does not commit."""
 
     header: Header
     registry: SharedRegistry
     next_offsets: Offsets
     """What the store holds, as far as this trainer knows, and so where the next batch starts."""
-    copies: Copies
-    late: LateLabels | None = None
+    filters: list[Filter]
+    receipt: str
+    late: LateLabels
 
 
 class Trainer(Worker):
@@ -60,12 +67,14 @@ class Trainer(Worker):
         )
         self._encoder = Encoder(self.config.settings)
         self._dead_letters = DeadLetters(backend, topic, self.log)
-        self._late_letters = DeadLetters(backend, topic, self.log)
+        self._incomplete_rows = IncompleteRows(self.config.model, self.log)
         self._positions = Positions(backend, accept_gap, self.log)
         self._consumer = backend.broker.consumer(topic, self.config.groups.trainers)
         self._partitions: list[int] = []
         self._run: _Run | None = None
         self._review_timer = Timer(2)
+        self._catch_up_timer = Timer(_CATCH_UP_PERIOD_S)
+        self._ends_awaited: tuple[CaughtUp, Offsets] | None = None
 
     def step(self) -> None:
         # Whatever goes wrong, the batch is dropped and reading starts again from the stored offsets.
@@ -96,27 +105,36 @@ class Trainer(Worker):
         next_offsets = {partition: header.offsets.get(partition, 0) for partition in self._partitions}
         self._consumer.seek(next_offsets)
         self._review_timer.restart()
+        store, receipts = self._journal.store, Receipts(header)
+        late = LateLabels(self.config, self._journal, header, self._partitions)
+        filters: list[Filter] = [
+            partial(read_identities, Tags(store, header.topic)),
+            self._incomplete_rows,
+            partial(identify_copies, store, header),
+            partial(drop_skipped, header.skips_in(header.topic)),
+            partial(drop_repeats, store),
+            late,
+            receipts,
+        ]
         registry = SharedRegistry(self._journal, header, self.config.limits.classes)
-        run = _Run(header, registry, next_offsets, Copies(self._journal.store, header))
-        if self.config.feedback.window_s or self._journal.store.table(LABEL_COMMITS):
-            run.late = LateLabels(self.config, self._journal, header, self._partitions)
+        run = _Run(header, registry, next_offsets, filters, receipts.receipt, late)
         self._tell_kafka(run)
         return run
 
     def _advance(self, run: _Run) -> _Run:
-        # With too many labels held, Kafka keeps the rest, and a trickle keeps our place in the group.
-        trickles = run.late and run.late.full and not self.stop.wait(WAIT_S)
+        # With too many labels waiting, Kafka keeps the rest, and a trickle keeps our place in the group.
+        trickles = run.late.full and not self.stop.wait(WAIT_S)
         batch = self._consumer.poll(1 if trickles else self.config.trainer.batch_messages, WAIT_S)
         started_s = time.monotonic()
         if self._review_timer.due():
             self._review(run)
-        if batch.next_offsets and (batch.next_offsets != run.next_offsets or (run.late and run.late.due())):
+        if batch.next_offsets and (batch.next_offsets != run.next_offsets or run.late.due()):
             self._commit(run, batch)
             self._pace(started_s)
         self._going_on()
         if self._drain and reached(run.next_offsets, {p: self._ends.get(p, 0) for p in run.next_offsets}):
             header = self._journal.header()
-            if header and reached(header.offsets, self._ends) and not (run.late and run.late.holding):
+            if header and reached(header.offsets, self._ends) and not run.late.waiting:
                 self.stop.set()
         return run
 
@@ -130,6 +148,17 @@ class Trainer(Worker):
             or not run.next_offsets.items() <= header.offsets.items()
         ):
             raise Conflict
+        self._report_catching_up(header)
+
+    def _report_catching_up(self, header: Header) -> None:
+        """The merger forgets a request only when no retry of it can still be waiting on the topic."""
+        if self._ends_awaited and reached(header.offsets, self._ends_awaited[1]):
+            self._journal.file_report(header, CAUGHT_UP, self._ends_awaited[0])
+            self._ends_awaited = None
+        elif not self._ends_awaited and self._catch_up_timer.due():
+            now = CaughtUp(time.time())
+            self._ends_awaited = now, self._backend.topic(self.config.topics.labeled).end_offsets
+            self._catch_up_timer.restart()
 
     def _confirm_group(self) -> None:
         """Another model's trainers may have started at the same time, before either had committed."""
@@ -138,39 +167,38 @@ class Trainer(Worker):
     def _commit(self, run: _Run, batch: Batch) -> None:
         """Make a batch durable. Safe to repeat after a crash."""
         started_s = time.monotonic()
-        tags, fences = tags_of(batch), Fences(self._journal.store, run.header)
-        batch = without(batch, fences.late(batch, tags) | outdated(tags, self.config.model))
-        batch = without_skipped(run.copies.sift(batch), run.header.skips_in(run.header.topic))
-        decoded = self._decoded(self._decoder, batch)
-        arrivals_s = batch.timestamps_ms()[decoded.messages] / 1000 if self.config.model.half_life else None
-        labeled = self._encoder.labeled(decoded.events, run.registry, arrivals_s)
-        deltas = [raw(self._encoder.fold(labeled, decoded.events))] if len(labeled.targets.rows) else []
-        accepted = decoded.events.count - len(labeled.refused)
-        late = run.late.settle(batch, decoded, labeled.refused, run.registry) if run.late else Outcome()
-        if batch.next_offsets == run.next_offsets and not late.turns:
+        intake = Intake(batch, partial(self._decoded, self._decoder), self._encoder, run.registry)
+        writes = []
+        for step in run.filters:
+            intake, write = step(intake)
+            writes.append(write)
+        if batch.next_offsets == run.next_offsets and not _joined(writes).put:
             return
-        refusals = decoded.refusals(labeled.refused)
+        refusals, deltas = intake.refusals(), list(map(raw, intake.fold()))
         # Once the offsets move nobody rereads the refused events, so they go first.
-        receipt = run.copies.receipt
-        self._dead_letters.deliver(batch, refusals, accepted + late.accepted if batch.values else 0, receipt)
-        if late.refusals:
-            self._late_letters.deliver(
-                Messages(late.messages, batch.next_offsets), late.refusals, late.accepted, receipt
-            )
-        refusals += late.refusals
-        topic = run.header.topic or ""
-        commit = Commit(deltas + late.deltas, {topic: batch.next_offsets}, len(refusals))
-        change = Change(
-            {**late.change.expect, **fences.expect},
-            put={**late.change.put, **fences.put, **run.copies.cells(batch, bool(refusals))},
-        )
-        limit = self.config.merger.max_log_bytes
-        self._journal.commit(run.header, {topic: run.next_offsets}, commit, run.registry.sizes, limit, change)
+        self._dead_letters.deliver(intake.batch, refusals, intake.accepted(), run.receipt)
+        self._append(run, Commit(deltas, {run.header.topic or "": batch.next_offsets}, len(refusals)), writes)
         run.next_offsets = dict(batch.next_offsets)
         self._tell_kafka(run)
-        self.vitals.learned(labeled.rows, accepted + late.accepted, refusals, time.monotonic() - started_s)
+        self.vitals.learned(intake.labeled.rows, intake.accepted(), refusals, time.monotonic() - started_s)
+
+    def _append(self, run: _Run, commit: Commit, writes: list[Write]) -> None:
+        """The batch need not be read again if a conflict was only over cells that the filters can read afresh."""
+        start, sizes = {run.header.topic or "": run.next_offsets}, run.registry.sizes
+        change, limit = _joined(writes), self.config.merger.max_log_bytes
+        while True:
+            try:
+                return self._journal.commit(run.header, start, commit, sizes, limit, change)
+            except Conflict:
+                tried, change = change, _joined(writes)
+                if change.expect == tried.expect:
+                    raise
 
     def _tell_kafka(self, run: _Run) -> None:
         """The store decides where to resume. This is for lag tools, and notes where to begin if it is lost."""
-        origins = {partition: run.header.start_offsets.get(partition, 0) for partition in run.next_offsets}
-        self._consumer.commit(run.next_offsets, self._group.notes(origins))
+        starts = {partition: run.header.start_offsets.get(partition, 0) for partition in run.next_offsets}
+        self._consumer.commit(run.next_offsets, self._group.notes(starts))
+
+
+def _joined(writes: list[Write]) -> Change:
+    return reduce(or_, (write() for write in writes))

@@ -77,8 +77,8 @@ def _chunks(
         events = events_of(list(values), list(values.values())) if values else [{} for _ in lines]
         chunk = Chunk(events, lines, warnings=warnings, done_bytes=(source.total_bytes or 0) * done // count)
         warnings = []
+        chunk.header = header
         if keep_columns:
-            chunk.header = header
             chunk.cells = rows_of(map(_values, batch.columns))
         chunk.refuse(bad)
         yield chunk

@@ -125,8 +125,7 @@ class _Table:
         events = events_of(list(columns), values) if columns else [{} for _ in lines]
         warnings, self.warnings = self.warnings, []
         chunk = Chunk(events, lines, sorted(refused), warnings=warnings, delimiter=self._layout.delimiter)
-        if self._keep_columns:
-            chunk.header, chunk.cells = self._header, self._rows(cells)
+        chunk.header, chunk.cells = self._header, self._rows(cells) if self._keep_columns else None
         chunk.refuse(bad)
         return chunk
 

@@ -1,0 +1,115 @@
+"""The filters that go by a message's identity and time. `intake` has the shape that they share."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from ..broker.batches import header_values
+from ..config.model import ModelConfig
+from ..journal import files
+from ..journal.format1_rows import Tags
+from ..journal.header import Skip
+from ..journal.identities import HEADER, Identity, accepted_rows, decode_identity
+from ..journal.records import SOURCES
+from ..journal.row_sets import RowSet
+from ..messages.parsing import list_items
+from ..store.protocol import Change, Conflict, Store
+from .columns import ModelColumns
+from .intake import Intake, Write, no_write
+
+
+def read_identities(old_tags: Tags, intake: Intake) -> tuple[Intake, Write]:
+    if not any(intake.batch.headers()):
+        return intake, no_write
+    identities, shut_out, change = old_tags.read(intake.batch)
+    for at, value in header_values(intake.batch, HEADER).items():
+        # A header that streamnb did not write gives no identity.
+        with suppress(ValueError, RecursionError, msgspec.DecodeError):
+            identities[at] = decode_identity(value)
+    return replace(intake, identities=identities).without(shut_out), lambda: change
+
+
+def drop_skipped(skips: Sequence[Skip], intake: Intake) -> tuple[Intake, Write]:
+    if not (skips and (batch := intake.batch).values):
+        return intake, no_write
+    times_ms, skipped = batch.timestamps_ms(), set[int]()
+    for skip in skips:
+        if (times_ms <= skip.until_ms).any():
+            skipped.update(
+                np.flatnonzero(skip.covers(batch.partitions(), batch.offsets(), times_ms)).tolist()
+            )
+    return intake.without(skipped), no_write
+
+
+class IncompleteRows:
+    """Leaves out the rows of a table that was read for other columns, and notes which files the model has."""
+
+    def __init__(self, model: ModelConfig, log: logging.Logger) -> None:
+        self._columns, self._log = ModelColumns(model), log
+        self._named: set[str] = set()
+
+    def __call__(self, intake: Intake) -> tuple[Intake, Write]:
+        origins = {at: identity.file for at, identity in intake.identities.items() if identity.file}
+        if not origins:
+            return intake, no_write
+        left_out = {at for at, file in origins.items() if not self._columns.are_in(file)}
+        for name in {origins[at].name for at in left_out} - self._named - {""}:
+            self._named.add(name)
+            self._log.warning("leaving out rows of %r that were read for other columns; learn it again", name)
+        times_ms = intake.batch.timestamps_ms().tolist()
+        notes = dict(
+            files.note(file, at in left_out, times_ms[at]) for at, file in origins.items() if file.name
+        )
+        return intake.without(left_out), lambda: Change(put=notes)
+
+
+def drop_repeats(store: Store, intake: Intake) -> tuple[Intake, Write]:
+    """Leaves out the rows that the model has accepted before, and accepts the others."""
+    if not intake.identities:
+        return intake, no_write
+    times_ms = intake.batch.timestamps_ms().tolist()
+    keys = {at: tuple(identity.table_keys(times_ms[at])) for at, identity in intake.identities.items()}
+    accepted = accepted_rows(store, (key for own in keys.values() for key in own))
+    new_rows: defaultdict[tuple[str, ...], RowSet] = defaultdict(RowSet)
+    repeated, dropped = set(), {}
+    for at, own in keys.items():
+        identity = intake.identities[at]
+        new = RowSet(identity.rows)
+        for key in own:
+            if accepted[key].overlaps(identity.rows):
+                new.remove(accepted[key].edges)
+        if not new.edges:
+            repeated.add(at)
+            continue
+        if new.edges != identity.rows:
+            dropped[at] = _places_outside(new, identity, intake.batch.values[at])
+        accepted[own[0]].add(new.edges)
+        new_rows[own].add(new.edges)
+
+    def write() -> Change:
+        # Other trainers accept other rows of the same sources all the time, so the sets are read afresh.
+        read = list({key for own in new_rows for key in own})
+        stored = dict(zip(read, store.get(SOURCES, read), strict=True))
+        now = {key: RowSet.decode(value) for key, value in stored.items()}
+        for own, rows in new_rows.items():
+            if any(now[key].overlaps(rows.edges) for key in own):
+                raise Conflict
+            now[own[0]].add(rows.edges)
+        expect = {(SOURCES, key): value for key, value in stored.items()}
+        return Change(expect, put={(SOURCES, own[0]): now[own[0]].encode() for own in new_rows})
+
+    return replace(intake, dropped=dropped).without(repeated), write
+
+
+def _places_outside(rows: RowSet, identity: Identity, listed: bytes | None) -> list[int]:
+    try:
+        count = len(list_items(listed or b""))
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return []
+    places: list[int] = np.flatnonzero(~rows.has(identity.event_numbers(count))).tolist()
+    return places
