@@ -6,7 +6,7 @@ import os
 
 # In the order of the help page.
 _COMMANDS = (
-    "demo", "init", "learn", "predict", "evaluate", "roles", "serve", "topics", "replay", "status", "check",
+    "demo", "init", "learn", "predict", "evaluate", "roles", "topics", "replay", "status", "check",
     "inspect", "manage", "transfer",
 )  # fmt: skip
 

@@ -9,7 +9,7 @@ import typer
 
 from ..runtime import exit_status
 from ..runtime.signals import StopSignal
-from .app import LOG_FLAGS, Invocation, Override, command
+from .app import LOG_FLAGS, WEB_FLAGS, Invocation, Override, command
 from .terminal import exiting_on_error
 
 _FLAGS = {
@@ -110,3 +110,14 @@ def run(
         for number in range(scorers):
             children.start("scorer", *options, *port(1 + trainers + number))
         children.watch(until_drained=drain)
+
+
+@command(WEB_FLAGS | LOG_FLAGS, log_level=logging.INFO)
+def serve(call: Invocation) -> None:
+    """Serve the HTTP API and the dashboard. On the embedded backend, run the workers as well."""
+    stop = StopSignal()
+    from ..web import server
+
+    log = logging.getLogger("streamnb.web")
+    with call.backend() as backend:
+        server.serve(backend, stop, lambda url: log.info("the API and the dashboard are at %s", url))

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _JSON = msgspec.json.Encoder()
+_TEXT = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s", "%Y-%m-%d %H:%M:%S")
 _LOG = logging.getLogger("streamnb")
 
 
@@ -78,7 +79,7 @@ def live(frames: Iterable[Any]) -> None:
 
 class _Lines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        _write(printable(self.format(record)))
+        _write(printable(_TEXT.format(record)))
 
 
 class _JsonLines(logging.Handler):
@@ -91,7 +92,7 @@ class _JsonLines(logging.Handler):
             "message": record.getMessage(),
         }
         if record.exc_info:
-            entry["exception"] = logging.Formatter().formatException(record.exc_info)
+            entry["exception"] = _TEXT.formatException(record.exc_info)
         _write(json.dumps(entry))
 
 
@@ -104,9 +105,6 @@ def _write(line: str) -> None:
 def start_logging(level: int, as_json: bool = False) -> None:
     """With `as_json`, whatever Python would write to standard error becomes one JSON object a line."""
     handler = _JsonLines() if as_json else _Lines()
-    handler.setFormatter(
-        logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s", "%Y-%m-%d %H:%M:%S")
-    )
     _LOG.handlers, _LOG.propagate = [handler], False
     _LOG.setLevel(level)
     if as_json:

@@ -8,8 +8,8 @@ import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Self
 
 from streamnb.errors import StreamnbError
 
@@ -39,7 +39,7 @@ class _Child:
     crashes: int = 0
 
 
-class Supervisor:
+class Supervisor(AbstractContextManager["Supervisor"]):
     def __init__(self, environment: Mapping[str, str], stop: threading.Event) -> None:
         self._environment = environment
         self._stop = stop
@@ -102,9 +102,6 @@ class Supervisor:
         log.warning("the %s ended with %s; restarting it", role, cause)
         child.pause_s = min(2 * child.pause_s or _FIRST_PAUSE_S, _LONGEST_PAUSE_S)
         child.start_s = time.monotonic() + child.pause_s
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.stop_all()

@@ -7,8 +7,6 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from msgspec import Struct
-
 from streamnb.broker.protocol import Message, Offsets
 from streamnb.broker.reading import read
 from streamnb.dead_letters.delivery import PREFIX
@@ -27,25 +25,6 @@ _EXCERPT_CHARACTERS = 200
 _FEATURES_SHOWN = 8
 
 T = TypeVar("T")
-
-
-class _ChartPoint(Struct):
-    time_s: float
-    learned_per_s: float
-    merged_per_s: float
-    answered_per_s: float
-    lag: int
-    unmerged_deltas: int
-    event_lag: int
-    age_s: float | None
-    """Since the latest version."""
-
-
-class _LetterExcerpt(Struct):
-    time_s: float
-    topic: str
-    reason: str
-    excerpt: str
 
 
 class _Cached(Generic[T]):
@@ -70,10 +49,10 @@ class Dashboard:
 
     def __init__(self, backend: Backend, replica: Replica) -> None:
         self._backend, self._replica = backend, replica
-        self._history: deque[_ChartPoint] = deque(maxlen=_HISTORY_S // _PERIOD_S)
+        self._history: deque[dict[str, Any]] = deque(maxlen=_HISTORY_S // _PERIOD_S)
         self._status: dict[str, Any] | None = None
         self._trouble: str | None = None
-        self._letters: tuple[Offsets, list[_LetterExcerpt]] = {}, []
+        self._letters: tuple[Offsets, list[dict[str, Any]]] = {}, []
         self._inspected: tuple[Version, Inspection] | None = None
         self._stop = threading.Event()
         self.classes = _Cached(self._inspect).get
@@ -116,18 +95,15 @@ class Dashboard:
         def rate(*roles: str) -> int:
             return math.ceil(sum(worker["per_s"] for worker in latest["workers"] if worker["role"] in roles))
 
-        self._history.append(
-            _ChartPoint(
-                round(now_s, 1),
-                rate("trainer"),
-                rate("merger"),
-                rate("scorer", "web"),
-                latest["lag"],
-                latest["unmerged_deltas"],
-                latest["event_lag"],
-                latest["updated_s"] and round(max(now_s - latest["updated_s"], 0), 2),
-            )
-        )
+        point = {key: latest[key] for key in ("lag", "unmerged_deltas", "event_lag")}
+        point |= {
+            "time_s": round(now_s, 1),
+            "learned_per_s": rate("trainer"),
+            "merged_per_s": rate("merger"),
+            "answered_per_s": rate("scorer", "web"),
+            "age_s": latest["updated_s"] and round(max(now_s - latest["updated_s"], 0), 2),
+        }
+        self._history.append(point)
         self._status, self._trouble = latest, None
 
     def _inspect(self) -> Inspection | None:
@@ -139,7 +115,7 @@ class Dashboard:
         except NoModelError:
             return None
 
-    def _recent_letters(self) -> list[_LetterExcerpt]:
+    def _recent_letters(self) -> list[dict[str, Any]]:
         name = self._backend.config.topics.dead_letters
         topic = self._backend.broker.topic(name)
         if not topic:
@@ -157,15 +133,15 @@ class Dashboard:
         return self._letters[1]
 
 
-def _letter(message: Message) -> _LetterExcerpt:
+def _letter(message: Message) -> dict[str, Any]:
     headers = {name: (value or b"").decode(errors="replace") for name, value in message.headers or ()}
     try:
         shown = ENCODERS["json"](parse(message.value))
     except UNWRITABLE:
         shown = message.value or b""
-    return _LetterExcerpt(
-        message.timestamp_ms / 1000,
-        headers.get(PREFIX + "topic", ""),
-        headers.get(PREFIX + "exception.message", ""),
-        shown[: 4 * _EXCERPT_CHARACTERS].decode(errors="replace")[:_EXCERPT_CHARACTERS],
-    )
+    return {
+        "time_s": message.timestamp_ms / 1000,
+        "topic": headers.get(PREFIX + "topic", ""),
+        "reason": headers.get(PREFIX + "exception.message", ""),
+        "excerpt": shown[: 4 * _EXCERPT_CHARACTERS].decode(errors="replace")[:_EXCERPT_CHARACTERS],
+    }

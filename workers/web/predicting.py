@@ -40,7 +40,7 @@ _MOST_PROBABILITIES = 1_000_000
 _MOST_EXPLANATIONS = 1000
 
 
-class _Request(msgspec.Struct, gc=False):
+class _Question(msgspec.Struct, gc=False):
     body: bytes
     options: ScorerConfig
 
@@ -62,7 +62,7 @@ class Predicting:
         self._memory = SharedMemory(backend) if config.feedback.window_s else None
 
     async def __call__(self, body: bytes, query: bytes) -> _Body:
-        request = _Request(body, self._options(query))
+        request = _Question(body, self._options(query))
         top = request.options.top
         if len(body) <= _QUICK_BYTES and not request.options.explain and top != "all" and top <= _QUICK_TOP:
             return await self._batcher.submit(request, len(body))
@@ -85,7 +85,7 @@ class Predicting:
             options = replace(options, top=int(top))
         return replace(options, explain=flag(given, "explain", options.explain))
 
-    async def _score_soon(self, requests: list[_Request]) -> Sequence[_Body | Exception]:
+    async def _score_soon(self, requests: list[_Question]) -> Sequence[_Body | Exception]:
         # The event loop waits for nothing: not for the store, an update or a large request.
         with self._replica.reading_if_free() as version:
             if version and version is self._warm and not self._memory:
@@ -94,7 +94,7 @@ class Predicting:
                     return self._score(requests)
         return await asyncio.to_thread(self._score, requests)
 
-    def _score(self, requests: list[_Request]) -> list[_Body | Exception]:
+    def _score(self, requests: list[_Question]) -> list[_Body | Exception]:
         alike: dict[int, list[int]] = defaultdict(list)
         for place, request in enumerate(requests):
             alike[id(request.options)].append(place)

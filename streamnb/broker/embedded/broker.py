@@ -111,41 +111,33 @@ class EmbeddedProducer:
             partitions = len(end_offsets(sql, topic))
         if not 0 <= (partition or 0) < partitions:
             raise MissingTopicError(self._address, topic, partition if partitions else None)
-        shares = (
-            self._shares(topic, messages, fitting, partitions)
-            if partition is None
-            else [(partition, fitting)]
-        )
+        if partition is None:
+            shares = list(self._spread(topic, messages, fitting, partitions))
+        else:
+            shares = [(partition, fitting)]
         with self._database.transaction(write=True) as sql:
             for target, share in shares:
                 for run in pieces(share, sizes, _RUN_BYTES):
                     _append(sql, topic, target, messages.take(run))
         return np.flatnonzero(sizes > MAX_MESSAGE_BYTES).tolist()
 
-    def _shares(
+    def _spread(
         self, topic: str, messages: MessageColumns, indices: Indices, partitions: int
-    ) -> list[tuple[int, Indices]]:
-        shares = []
-        if messages.keys:
-            targets = np.fromiter(_key_partitions(messages.keys, partitions), np.int64)[indices]
-            shares = [
-                (target, indices[targets == target]) for target in np.unique(targets[targets >= 0]).tolist()
-            ]
+    ) -> Iterator[tuple[int, Indices]]:
+        """Each partition with the messages that go to it: by key, or else in rotation."""
+        if keys := messages.keys:
+            from kafka.partitioner import murmur2  # Slow to import, and most messages have no key.
+
+            known = {k: -1 if k is None else (murmur2(k) & 0x7FFFFFFF) % partitions for k in set(keys)}
+            targets = np.fromiter(map(known.__getitem__, keys), np.int64)[indices]
+            for target in np.unique(targets[targets >= 0]).tolist():
+                yield target, indices[targets == target]
             indices = indices[targets < 0]
-        return shares + [
-            (target, indices[run]) for target, run in self._rotation.deal(topic, len(indices), partitions)
-        ]
+        for target, run in self._rotation.deal(topic, len(indices), partitions):
+            yield target, indices[run]
 
     def close(self) -> None:
         """There is nothing to release: the connection is the broker's."""
-
-
-def _key_partitions(keys: Sequence[bytes | None], partitions: int) -> Iterator[int]:
-    """Each key's partition, and -1 for no key."""
-    from kafka.partitioner import murmur2  # Slow to import, and most messages have no key.
-
-    known = {key: -1 if key is None else (murmur2(key) & 0x7FFFFFFF) % partitions for key in set(keys)}
-    return map(known.__getitem__, keys)
 
 
 def _append(sql: sqlite3.Connection, topic: str, partition: int, run: MessageColumns) -> None:

@@ -38,8 +38,8 @@ class KafkaBroker(ABC):
     def _describe(self, topic: str) -> TopicShape | None: ...
 
     @abstractmethod
-    def _bounds(self, topic: str, partitions: int) -> tuple[Offsets, Offsets]:
-        """The first offsets, and the end offsets for a reader of committed messages."""
+    def _offsets(self, topic: str, partitions: int, at_end: bool) -> Offsets:
+        """Each partition's first offset, or its end for a reader of committed messages."""
 
     @abstractmethod
     def _create(self, topic: str) -> None:
@@ -101,6 +101,9 @@ class KafkaBroker(ABC):
         if any(offsets.get(p, -1) < 0 for offsets in bounds for p in range(shape.partitions)):
             raise SettlingError(f"{self.address}: cannot list the offsets of topic {name}: no answer.")
         return Topic(topic_id, shape.replication, *bounds)
+
+    def _bounds(self, topic: str, partitions: int) -> list[Offsets]:
+        return [self._offsets(topic, partitions, at_end) for at_end in (False, True)]
 
     def _ask(self, request: Callable[[], T]) -> T:
         """Make a request, and repeat it while the cluster is settling."""

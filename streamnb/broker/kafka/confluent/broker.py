@@ -73,14 +73,12 @@ class ConfluentBroker(KafkaBroker):
         replication = min(len(partition.replicas) for partition in found.partitions)
         return TopicShape(struct.pack(">qq", *halves), len(found.partitions), replication)
 
-    def _bounds(self, topic: str, partitions: int) -> tuple[Offsets, Offsets]:
-        def offsets(spec: Any) -> Offsets:
-            specs = {TopicPartition(topic, partition): spec for partition in range(partitions)}
-            futures = self._admin().list_offsets(specs, isolation_level=ck.IsolationLevel.READ_COMMITTED)
-            results = self._results(f"list the offsets of topic {topic}", futures)
-            return dict(sorted((place.partition, found.offset) for place, found in results.items()))
-
-        return offsets(OffsetSpec.earliest()), offsets(OffsetSpec.latest())  # type: ignore[no-untyped-call]
+    def _offsets(self, topic: str, partitions: int, at_end: bool) -> Offsets:
+        spec = OffsetSpec.latest() if at_end else OffsetSpec.earliest()  # type: ignore[no-untyped-call]
+        specs = {TopicPartition(topic, partition): spec for partition in range(partitions)}
+        futures = self._admin().list_offsets(specs, isolation_level=ck.IsolationLevel.READ_COMMITTED)
+        results = self._results(f"list the offsets of topic {topic}", futures)
+        return dict(sorted((place.partition, found.offset) for place, found in results.items()))
 
     def _create(self, topic: str) -> None:
         futures = self._admin().create_topics([NewTopic(topic, self.config.partitions)])

@@ -54,14 +54,12 @@ class KafkaPythonBroker(KafkaBroker):
         replication = min(len(partition["replica_nodes"]) for partition in found["partitions"])
         return TopicShape(topic_id, len(found["partitions"]), replication)
 
-    def _bounds(self, topic: str, partitions: int) -> tuple[Offsets, Offsets]:
-        def offsets(spec: Any) -> Offsets:
-            specs = {TopicPartition(topic, partition): spec for partition in range(partitions)}
-            with self._admin(f"list the offsets of topic {topic}") as admin:
-                results = admin.list_partition_offsets(specs, "read_committed", timeout_ms=TIMEOUT_S * 1000)
-            return dict(sorted((place.partition, found.offset) for place, found in results.items()))
-
-        return offsets(OffsetSpec.EARLIEST), offsets(OffsetSpec.LATEST)
+    def _offsets(self, topic: str, partitions: int, at_end: bool) -> Offsets:
+        spec = OffsetSpec.LATEST if at_end else OffsetSpec.EARLIEST
+        specs = {TopicPartition(topic, partition): spec for partition in range(partitions)}
+        with self._admin(f"list the offsets of topic {topic}") as admin:
+            results = admin.list_partition_offsets(specs, "read_committed", timeout_ms=TIMEOUT_S * 1000)
+        return dict(sorted((place.partition, found.offset) for place, found in results.items()))
 
     def _create(self, topic: str) -> None:
         with self._admin(f"create topic {topic}") as admin, suppress(errors.TopicAlreadyExistsError):

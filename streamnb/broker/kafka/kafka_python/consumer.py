@@ -1,6 +1,5 @@
 """Reading with kafka-python."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
@@ -16,20 +15,9 @@ from ..settings import REFRESH_S, consumer_settings
 from .client import KafkaPythonConnector
 
 
-class _Listener(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
-    """Runs on the client's network thread, but only while the worker's thread waits in `poll` or `close`."""
+class KafkaPythonConsumer(KafkaConsumer, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
+    """The `on_partitions_` methods run on the client's thread, but only while ours waits in `poll` or `close`."""
 
-    def __init__(self, on_revoke: Callable[[], None], on_assign: Callable[[Any], None]) -> None:
-        self._on_revoke, self._on_assign = on_revoke, on_assign
-
-    def on_partitions_revoked(self, revoked: Any) -> None:
-        self._on_revoke()
-
-    def on_partitions_assigned(self, assigned: Any) -> None:
-        self._on_assign(assigned)
-
-
-class KafkaPythonConsumer(KafkaConsumer):
     reader = RecordReader(
         attrgetter("value"),
         attrgetter("key"),
@@ -44,8 +32,7 @@ class KafkaPythonConsumer(KafkaConsumer):
     ) -> None:
         super().__init__(broker, topic, group)
         self._connector = connector
-        self._generation = 0
-        self._stranded_polls = 0
+        self._generation = self._stranded_polls = 0
         self._last_commit: dict[Any, Any] = {}
         self._client = connector.open(
             kafka.KafkaConsumer,
@@ -59,7 +46,7 @@ class KafkaPythonConsumer(KafkaConsumer):
 
     def _subscribe(self) -> None:
         self._generation = self._stranded_polls = 0
-        self._client.subscribe([self._topic], listener=_Listener(self._on_revoke, self._assign))
+        self._client.subscribe([self._topic], listener=self)
 
     def _rejoin_if_stranded(self) -> None:
         """The client never finishes a rebalance for new partitions if a poll ends in the middle of it."""
@@ -69,7 +56,10 @@ class KafkaPythonConsumer(KafkaConsumer):
             self._client.unsubscribe()
             self._subscribe()
 
-    def _assign(self, places: Any) -> None:
+    def on_partitions_revoked(self, _: Any) -> None:
+        self._on_revoke()
+
+    def on_partitions_assigned(self, places: Any) -> None:
         self._on_assign(place.partition for place in places)
         self._last_commit = {}
         self._generation, self._stranded_polls = self._client.group_metadata().generation_id, 0
