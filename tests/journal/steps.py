@@ -9,7 +9,7 @@ from typer.main import get_command
 
 from streamnb.errors import StreamnbError
 from tests.waiting import wait_for
-from workers.cli import manage, transfer
+from workers.cli import export_import, snapshots
 from workers.cli.app import app
 from workers.merger.worker import Merger
 from workers.trainer.worker import Trainer
@@ -17,8 +17,8 @@ from workers.trainer.worker import Trainer
 
 def model(deployment, *arguments):
     """Run `streamnb model …` in this process, which is much quicker than a new one. Returns what it said."""
-    assert manage
-    assert transfer
+    assert snapshots
+    assert export_import
     logger, said = logging.getLogger("streamnb"), io.StringIO()
     logging_before = logger.handlers, logger.propagate, logger.level
     try:

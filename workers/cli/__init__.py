@@ -7,7 +7,7 @@ import os
 # In the order of the help page.
 _COMMANDS = (
     "demo", "init", "learn", "predict", "evaluate", "roles", "topics", "replay", "status", "check",
-    "inspect", "manage", "transfer",
+    "inspect", "snapshots", "export_import",
 )  # fmt: skip
 
 

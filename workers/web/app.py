@@ -15,8 +15,8 @@ from streamnb.journal.backend import Backend
 from streamnb.reports.status import status
 
 from ..runtime.probes import Probes
+from .asgi import JSON, SAFETY_HEADERS, Problem, read_body, respond
 from .dashboard import Dashboard
-from .exchange import JSON, SAFETY_HEADERS, Problem, read_body, respond
 from .guard import Guard
 from .learning import Learning
 from .openapi import description

@@ -10,7 +10,7 @@ from streamnb.config.workers import WebConfig
 from streamnb.errors import ConfigError
 from streamnb.messages.quoting import quoted
 
-from .exchange import Problem
+from .asgi import Problem
 
 # These say nothing of the model. Kubernetes calls them with no token, and by an address of its choosing.
 _PROBES = ("/healthz", "/readyz")

@@ -30,8 +30,8 @@ from streamnb.messages.python_events import Event
 from streamnb.messages.quoting import quoted
 from streamnb.messages.writing import ENCODERS
 
+from .asgi import HttpHeaders, Problem, flag, parameters, refused
 from .batcher import Batcher
-from .exchange import HttpHeaders, Problem, flag, parameters, refused
 
 KEY_PATTERN = "^[ -~]{1,255}$"
 _KEY = b"idempotency-key"

@@ -26,8 +26,8 @@ from streamnb.messages.writing import ENCODERS, UNWRITABLE
 from streamnb.reports.predictions import Prediction, answer
 
 from ..runtime.vitals import Vitals
+from .asgi import JSON, MSGPACK, Problem, flag, parameters, refused
 from .batcher import Batcher
-from .exchange import JSON, MSGPACK, Problem, flag, parameters, refused
 from .memory import SharedMemory
 
 _Body = tuple[bytes, bytes]

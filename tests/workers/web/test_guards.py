@@ -10,7 +10,7 @@ from streamnb.config.section import build
 from streamnb.config.workers import WebConfig
 from streamnb.errors import ConfigError
 from tests.workers.web.service import TICKETS, Service
-from workers.web.exchange import Problem
+from workers.web.asgi import Problem
 from workers.web.guard import Guard
 
 TOKEN = "s3cret-of-this-test"

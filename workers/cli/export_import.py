@@ -8,7 +8,7 @@ import typer
 from streamnb.errors import ConfigError, StreamnbError
 
 from .app import Invocation, command, model_app
-from .changing import Yes, carry_out, finish, managing
+from .confirmation import Yes, carry_out, finish, managing
 from .terminal import emit, say
 
 

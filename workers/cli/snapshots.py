@@ -7,7 +7,7 @@ import typer
 from streamnb.errors import ConfigError
 
 from .app import AsJson, Invocation, command, model_app
-from .changing import Yes, agree, carry_out, managing
+from .confirmation import Yes, agree, carry_out, managing
 from .terminal import emit, printable, say, show
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The snapshot's name.")]
