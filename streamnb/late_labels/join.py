@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
@@ -26,25 +26,30 @@ from ..messages.python_events import Event
 from ..messages.quoting import quoted
 from ..messages.refusals import Code, Refusal, Refused
 from ..store.protocol import Change
-from .ledger import Account, Copy, Given, Ledger, Remembered
+from .ledger import CommittedLabel, LabelHistory, Ledger, LedgerEntry, Rank, ScoredEvent, write_histories
 
-# Earlier labels are kept so that a restored model knows which one it holds.
+# Earlier labels are kept so that a model restored from a snapshot can tell which one it has learned.
 _LABELS_KEPT = 32
 _UNRANKED = (0, 0, 0, 0)
+# Keys of a joined row. They read as words, since a refusal names the key whose value is at fault.
 _TIME, _WEIGHT = "the event's time", "the weight"
+_pack = msgspec.msgpack.Encoder().encode
 
 
-class Late(Struct, array_like=True, gc=False):
+class LateLabel(Struct, array_like=True, gc=False):
     id: str
     label: str | None
     weight: Any
-    rank: tuple[int, int, int, int]
-    """The highest wins: its message's timestamp, partition and offset, and its place in the list."""
+    rank: Rank
 
 
 @dataclass(frozen=True)
 class Resolution:
-    """`unknown` and `refused` are indices of late labels. The others count as soon as `change` is made."""
+    """Rows to fold, and the change to the ledger that goes in the same commit.
+
+    `unknown` has the indices of the late labels whose id is not in the ledger, and `refused` of those that
+    cannot be learned.
+    """
 
     events: Events
     labeled: Labeled
@@ -53,18 +58,19 @@ class Resolution:
     refused: Refused
 
 
-def decoding(config: Config, labeled: bool) -> Config:
+def decoder_config(config: Config, labeled: bool) -> Config:
     """The configuration with which a Decoder also reads the keys that late labels need."""
     model = config.model
     if not config.feedback.window_s:
         return config
     keys = [model.id] if labeled else [model.weight, model.time]
+    # The space keeps these names apart from those of the model's own fields.
     more = {f" {key}": Field("category", source=key) for key in keys if key}
     return replace(config, model=replace(model, fields=model.fields | more))
 
 
 def has_key(event: Any, path: str) -> bool:
-    """Even with a null value."""
+    """Whether the path is there at all, even if its value is null."""
     root, _, rest = path.partition(".")
     return isinstance(event, Mapping) and (path in event or has_key(event.get(root), rest))
 
@@ -85,8 +91,8 @@ def id_keys(values: Sequence[Any]) -> list[str | None]:
     return [_id_key(plain(value)) for value in values]
 
 
-def late_rows(model: ModelConfig, events: Events) -> dict[int, Late]:
-    """Those of the events that have an id, a label or none, and no field. Their ranks are not yet set."""
+def late_rows(model: ModelConfig, events: Events) -> dict[int, LateLabel]:
+    """By row, the events that have an id, a sound or null label, and no field. Their ranks are not yet set."""
     keys, labels = id_keys(events.values(model.id)), events.values(model.label)
     weights = events.values(model.weight) if model.weight else [None] * events.count
     for source in model.sources.values():
@@ -94,7 +100,7 @@ def late_rows(model: ModelConfig, events: Events) -> dict[int, Late]:
             key if value is None else None for key, value in zip(keys, events.values(source), strict=True)
         ]
     return {
-        row: Late(key, name, weight, _UNRANKED)
+        row: LateLabel(key, name, weight, _UNRANKED)
         for row, (key, label, name, weight) in enumerate(
             zip(keys, labels, id_keys(labels), weights, strict=True)
         )
@@ -104,133 +110,139 @@ def late_rows(model: ModelConfig, events: Events) -> dict[int, Late]:
     }
 
 
-def unknown_id(config: Config, late: Late) -> Refusal:
+def unknown_id(config: Config, late: LateLabel) -> Refusal:
     return Refusal(Code.UNKNOWN_ID, id=quoted(late.id), window=config.feedback.window)
 
 
 def recheck(config: Config, journal: Journal) -> Recheck | None:
-    """For a Validator, which refuses a late label at first sight, since it has no field."""
-    return partial(_still_refused, config, Resolver(config, journal)) if config.feedback.window_s else None
-
-
-def _still_refused(
-    config: Config, resolver: "Resolver", rows: Sequence[Event], refused: Refused, registry: Registry
-) -> Refused:
-    suspects = [row for row in refused if has_key(rows[row], config.model.label)]
-    lates = late_rows(config.model, Events.of([rows[row] for row in suspects]))
-    for place in lates:
-        del refused[suspects[place]]
-    places, labels = list(lates), list(lates.values())
-    _, unknown, unsound = resolver.check(labels, registry)
-    refused |= {suspects[places[i]]: unknown_id(config, labels[i]) for i in unknown}
-    return refused | {suspects[places[i]]: reason for i, reason in unsound.items()}
+    """For a Validator, which at first refuses every late label, since it has no field."""
+    return Resolver(config, journal).still_refused if config.feedback.window_s else None
 
 
 @dataclass(frozen=True)
-class _Found:
-    copies: dict[str, list[Copy]]
-    accounts: dict[str, Account]
-    tried: list[int]
-    """The labels that were encoded to see whether they can be learned, as these `events`."""
+class _LookUp:
+    """What the ledger says of some late labels. `unknown`, `refused` and `encoded` have indices among those."""
+
+    entries: dict[str, list[LedgerEntry]]
+    histories: dict[str, LabelHistory]
+    unknown: list[int]
+    refused: Refused
+    encoded: list[int]
+    """The labels that were joined to their events to see whether they can be learned."""
     events: Events
     labeled: Labeled
 
 
 class Resolver:
     def __init__(self, config: Config, journal: Journal) -> None:
-        self._window_s, self._label = config.feedback.window_s, config.model.label
+        self._config, self._label = config, config.model.label
         self._store, self._ledger = journal.store, Ledger(journal.store)
         model = replace(config.model, time=_TIME, weight=_WEIGHT)
         self._checker = Encoder(Settings(model, config.labels, config.limits))
         # A label that was allowed when it was learned can always be unlearned.
         self.encoder = Encoder(Settings(model, replace(config.labels, allowed=None), config.limits))
 
+    def still_refused(self, rows: Sequence[Event], refused: Refused, registry: Registry) -> Refused:
+        """Judge the late labels among a sender's refused rows by the ledger."""
+        suspects = [row for row in refused if has_key(rows[row], self._label)]
+        found = late_rows(self._config.model, Events.of([rows[row] for row in suspects]))
+        places, labels = [suspects[i] for i in found], list(found.values())
+        look_up = self._look_up(labels, registry)
+        for row in places:
+            del refused[row]
+        refused |= {places[i]: unknown_id(self._config, labels[i]) for i in look_up.unknown}
+        return refused | {places[i]: refusal for i, refusal in look_up.refused.items()}
+
+    def resolve(
+        self,
+        labels: Sequence[LateLabel],
+        header: Header,
+        commit_numbers: Mapping[int, int],
+        registry: Registry,
+    ) -> Resolution:
+        """`commit_numbers` numbers this commit in each partition. The result is the same in any order of arrival."""
+        found = self._look_up(labels, registry)
+        unknown, refused = found.unknown, found.refused
+        while True:
+            # For each row to fold: the label that causes it, its key for the class, and the label that it counts.
+            steps: list[tuple[int, str, LateLabel | CommittedLabel]] = []
+            histories = {}
+            for key, i in _latest(labels, {*unknown, *refused}).items():
+                new, history = labels[i], found.histories[key]
+                old = self._learned(history.labels, header) if history.labels else None
+                if old and old.rank >= new.rank:
+                    continue
+                number = commit_numbers[new.rank[1]]
+                committed = CommittedLabel(new.rank, new.label, new.weight, header.generation, number)
+                kept = [*history.labels[1 - _LABELS_KEPT :], committed]
+                histories[key] = _pack(LabelHistory(history.event, kept))
+                if old and (old.label, old.weight) == (new.label, new.weight):
+                    continue
+                if old and old.label is not None:
+                    steps.append((i, PREVIOUS_LABEL, old))
+                if new.label is not None:
+                    steps.append((i, self._label, new))
+            causes = [i for i, _, _ in steps]
+            # Mostly each label is its id's first, and the rows to fold have been encoded already.
+            events, labeled = found.events, found.labeled
+            if refused or causes != found.encoded:
+                rows = [_row(found.histories[labels[i].id].event, key, one) for i, key, one in steps]
+                labeled = self.encoder.labeled(events := Events.of(rows), registry)
+            if not labeled.refused:
+                return Resolution(
+                    events, labeled, write_histories(histories, found.entries), unknown, refused
+                )
+            refused |= {causes[row]: refusal for row, refusal in labeled.refused.items()}
+
+    def _look_up(self, labels: Sequence[LateLabel], registry: Registry) -> _LookUp:
+        entries = self._ledger.look_up(list(dict.fromkeys(one.id for one in labels)))
+        oldest_s = time.time() - self._config.feedback.window_s
+        histories = {key: history for key, own in entries.items() if (history := _history(own, oldest_s))}
+        unknown = [i for i, one in enumerate(labels) if one.id not in histories]
+        encoded = [i for i, one in enumerate(labels) if one.id in histories and one.label is not None]
+        events = Events.of([_row(histories[labels[i].id].event, self._label, labels[i]) for i in encoded])
+        labeled = self._checker.labeled(events, registry)
+        refused = {encoded[row]: refusal for row, refusal in labeled.refused.items()}
+        return _LookUp(entries, histories, unknown, refused, encoded, events, labeled)
+
+    def _learned(self, labels: list[CommittedLabel], header: Header) -> CommittedLabel | None:
+        """The one that the model counts: the latest of its own generation, or of a snapshot that it came from."""
+        counted = [
+            one
+            for one in labels
+            if one.generation == header.generation
+            or one.commit_number <= int(self._label_commits.get(f"{one.generation}:{one.rank[1]}", 0))
+        ]
+        return max(counted, key=attrgetter("rank"), default=None)
+
     @cached_property
     def _label_commits(self) -> dict[str, bytes]:
         """Read once, since those of earlier generations do not change."""
         return self._store.table(LABEL_COMMITS)
 
-    def check(self, lates: Sequence[Late], registry: Registry) -> tuple[_Found, list[int], Refused]:
-        """Read the ledger, and find the labels whose id is unknown and those that cannot be learned."""
-        copies = self._ledger.look_up(list(dict.fromkeys(late.id for late in lates)))
-        oldest_s = time.time() - self._window_s
-        accounts = {key: account for key, own in copies.items() if (account := _account(own, oldest_s))}
-        unknown = [i for i, late in enumerate(lates) if late.id not in accounts]
-        tried = [i for i, late in enumerate(lates) if late.id in accounts and late.label is not None]
-        events = Events.of([_row(accounts[lates[i].id].event, self._label, lates[i]) for i in tried])
-        labeled = self._checker.labeled(events, registry)
-        refused = {tried[row]: reason for row, reason in labeled.refused.items()}
-        return _Found(copies, accounts, tried, events, labeled), unknown, refused
 
-    def resolve(
-        self, lates: Sequence[Late], header: Header, turns: Mapping[int, int], registry: Registry
-    ) -> Resolution:
-        """`turns` numbers this commit in each partition. The outcome is the same in any order of arrival."""
-        found, unknown, refused = self.check(lates, registry)
-        while True:
-            entries: list[tuple[int, str, Late | Given]] = []
-            written = {}
-            for key, i in _latest(lates, {*unknown, *refused}).items():
-                late, account = lates[i], found.accounts[key]
-                held = _held(account.given, header, self._label_commits) if account.given else None
-                if held and held.rank >= late.rank:
-                    continue
-                given = Given(late.rank, late.label, late.weight, header.generation, turns[late.rank[1]])
-                written[key] = _pack(Account(account.event, [*account.given[1 - _LABELS_KEPT :], given]))
-                if held and (held.label, held.weight) == (late.label, late.weight):
-                    continue
-                if held and held.label is not None:
-                    entries.append((i, PREVIOUS_LABEL, held))
-                if late.label is not None:
-                    entries.append((i, self._label, late))
-            owners = [i for i, _, _ in entries]
-            # Mostly each label is its id's first, and the rows to learn are those that were tried.
-            events, labeled = found.events, found.labeled
-            if refused or owners != found.tried:
-                rows = [_row(found.accounts[lates[i].id].event, role, one) for i, role, one in entries]
-                labeled = self.encoder.labeled(events := Events.of(rows), registry)
-            if not labeled.refused:
-                change = self._ledger.settling(written, found.copies)
-                return Resolution(events, labeled, change, unknown, refused)
-            refused |= {owners[row]: reason for row, reason in labeled.refused.items()}
-
-
-def _latest(lates: Sequence[Late], unsound: set[int]) -> dict[str, int]:
-    """Each id's label of the highest rank, by its index."""
+def _latest(labels: Sequence[LateLabel], left_out: set[int]) -> dict[str, int]:
+    """For each id, the index of its label of the highest rank."""
     latest: dict[str, int] = {}
-    for i, late in enumerate(lates):
-        if i not in unsound and (late.id not in latest or late.rank >= lates[latest[late.id]].rank):
-            latest[late.id] = i
+    for i, one in enumerate(labels):
+        if i not in left_out and (one.id not in latest or one.rank >= labels[latest[one.id]].rank):
+            latest[one.id] = i
     return latest
 
 
-def _row(event: Remembered, role: str, given: Late | Given) -> dict[str, Any]:
-    weight = event.weight if given.weight is None else given.weight
-    when = event.at_s if event.time is None else event.time
-    return {**event.values, role: given.label, _TIME: when, _WEIGHT: weight}
+def _row(event: ScoredEvent, label_key: str, label: LateLabel | CommittedLabel) -> dict[str, Any]:
+    weight = event.weight if label.weight is None else label.weight
+    when = event.scored_s if event.time is None else event.time
+    return {**event.values, label_key: label.label, _TIME: when, _WEIGHT: weight}
 
 
-_pack = msgspec.msgpack.Encoder().encode
-
-
-def _account(copies: list[Copy], oldest_s: float) -> Account | None:
+def _history(entries: list[LedgerEntry], oldest_s: float) -> LabelHistory | None:
     """None once the id has expired."""
-    event = wire.decode(copies[-1].event, Remembered)
-    if event.at_s < oldest_s:
+    event = wire.decode(entries[-1].event, ScoredEvent)
+    if event.scored_s < oldest_s:
         return None
-    # Every write reaches all the copies that there were, so the oldest account is as new as any.
-    for copy in copies:
-        if copy.account:
-            return wire.decode(copy.account, Account)
-    return Account(event, [])
-
-
-def _held(given: list[Given], header: Header, label_commits: Mapping[str, bytes]) -> Given | None:
-    """The label that this generation's model has for an id: its own latest, or that of a restored snapshot."""
-    counted = [
-        one
-        for one in given
-        if one.generation == header.generation
-        or one.turn <= int(label_commits.get(f"{one.generation}:{one.rank[1]}", 0))
-    ]
-    return max(counted, key=attrgetter("rank"), default=None)
+    # A label is written to all the entries that its id has, so those that have a history agree.
+    for entry in entries:
+        if entry.history:
+            return wire.decode(entry.history, LabelHistory)
+    return LabelHistory(event, [])

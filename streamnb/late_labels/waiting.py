@@ -21,7 +21,7 @@ from ..messages.parsing import is_json, list_items, parse
 from ..messages.refusals import Refusal, Refused
 from ..store.protocol import NO_CHANGE, Change
 from . import join
-from .join import Late, Resolver
+from .join import LateLabel, Resolver
 
 _MOST_WAITING = 100_000
 _RETRY_S = 0.25
@@ -36,7 +36,7 @@ class _WaitingMessage(Struct, array_like=True):
     listed: bool
     rewritten: bool
     """It was a list in another format, and its value is now msgpack."""
-    lates: list[Late]
+    lates: list[LateLabel]
     until_s: float
 
 
@@ -88,7 +88,7 @@ class LateLabels:
         def message_at(place: _Place) -> _WaitingMessage:
             return retried.get(place) or self._begin_waiting(batch, decoded, arrived[place], now_s)
 
-        left: dict[_Place, list[Late]] = {place: [] for place in retried}
+        left: dict[_Place, list[LateLabel]] = {place: [] for place in retried}
         refused = dict(found.refused)
         for i in found.unknown:
             if message_at(place := lates[i].rank[1:3]).until_s > now_s:
@@ -111,7 +111,7 @@ class LateLabels:
 
     def _arrived(
         self, batch: Batch, decoded: Decoded, refused: Refused
-    ) -> tuple[list[Late], dict[_Place, int]]:
+    ) -> tuple[list[LateLabel], dict[_Place, int]]:
         """The batch's late labels, and for each of their messages one of its rows."""
         model, rows = self._config.model, list(refused)
         if not (rows and self._config.feedback.window_s):
@@ -146,7 +146,7 @@ class LateLabels:
         message = replace(message, value=rewritten or message.value, headers=list(message.headers or ()))
         return _WaitingMessage(message, listed, bool(rewritten), [], until_s)
 
-    def _keep(self, place: _Place, waiting: _WaitingMessage, left: list[Late]) -> bytes | None:
+    def _keep(self, place: _Place, waiting: _WaitingMessage, left: list[LateLabel]) -> bytes | None:
         if not left:
             del self._waiting[place]
             return None
@@ -168,7 +168,7 @@ class LateLabels:
         return Change(expect, put={cell: b"%d" % count for cell, count in cells.items()})
 
 
-def _refuse(intake: Intake, refusals: list[tuple[_WaitingMessage, Late, Refusal]]) -> None:
+def _refuse(intake: Intake, refusals: list[tuple[_WaitingMessage, LateLabel, Refusal]]) -> None:
     """Some of these labels came in earlier batches, so their messages are added to this one for their letters."""
     if not refusals:
         return

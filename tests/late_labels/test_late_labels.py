@@ -13,7 +13,7 @@ from streamnb.errors import UnavailableError
 from streamnb.features.registry import Registry
 from streamnb.ingest.validate import Validator
 from streamnb.journal.records import WAITING_LABELS
-from streamnb.late_labels import join, memory, waiting
+from streamnb.late_labels import join, waiting, writer
 from streamnb.late_labels.ledger import Ledger
 from streamnb.messages.events import Events
 from streamnb.messages.parsing import parse
@@ -54,7 +54,7 @@ def reasons(deployment):
 def ledger(deployment):
     store = deployment.backend.journal.store
     kinds = "events", "labels"
-    return [store.table(f"ledger:{stretch}:{kind}") for stretch in store.table("ledger") for kind in kinds]
+    return [store.table(f"ledger:{period}:{kind}") for period in store.table("ledger") for kind in kinds]
 
 
 def test_the_last_label_wins_among_two_trainers_in_any_order(both):
@@ -101,7 +101,7 @@ def test_of_two_trainers_that_read_an_ids_labels_at_once_only_one_commits(both):
     journal = both.backend.journal
     first, second = [
         join.Resolver(both.config, journal).resolve(
-            [join.Late("0", label, None, (1, partition, 0, -1))],
+            [join.LateLabel("0", label, None, (1, partition, 0, -1))],
             journal.header(),
             {partition: 1},
             Registry(9),
@@ -113,7 +113,7 @@ def test_of_two_trainers_that_read_an_ids_labels_at_once_only_one_commits(both):
         journal.store.apply(second.change)
 
 
-def test_an_event_delivered_again_in_a_later_stretch_keeps_its_label(embedded, monkeypatch):
+def test_an_event_delivered_again_in_a_later_period_keeps_its_label(embedded, monkeypatch):
     begin(embedded, window="8h")
     clock = SimpleNamespace(time=lambda: time.time() - 3600)
     monkeypatch.setattr("streamnb.late_labels.ledger.time", clock)
@@ -258,8 +258,8 @@ def test_a_store_that_hangs_holds_up_no_answer_and_gets_the_events_once_it_is_ba
         write(self, entries, window_s)
 
     monkeypatch.setattr(Ledger, "remember", hang_then_fail_once)
-    monkeypatch.setattr(memory, "_PATIENCE_S", 0.05)
-    own = memory.Memory(embedded.backend.config, embedded.backend.journal)
+    monkeypatch.setattr(writer, "_PATIENCE_S", 0.05)
+    own = writer.LedgerWriter(embedded.backend.config, embedded.backend.journal)
     for number in range(100):
         own.remember(Events.of([{"id": number, "text": "x"}]))
     assert own.behind
@@ -271,9 +271,9 @@ def test_a_store_that_hangs_holds_up_no_answer_and_gets_the_events_once_it_is_ba
 
 def test_past_its_limit_the_backlog_loses_its_oldest_events(embedded, monkeypatch):
     embedded.configure(feedback={"window": "1h"})
-    own = memory.Memory(embedded.backend.config, embedded.backend.journal)
-    monkeypatch.setattr(memory, "_SMALL_WRITE_BYTES", 0)
-    monkeypatch.setattr(memory, "_MOST_BACKLOG_BYTES", 4000)
+    own = writer.LedgerWriter(embedded.backend.config, embedded.backend.journal)
+    monkeypatch.setattr(writer, "_SMALL_WRITE_BYTES", 0)
+    monkeypatch.setattr(writer, "_MOST_BACKLOG_BYTES", 4000)
 
     def refuse(*_):
         raise UnavailableError("away")

@@ -110,7 +110,7 @@ def test_every_listed_metric_is_offered(embedded):
 
 
 def test_a_late_label_without_its_event_has_a_reason_of_its_own(embedded):
-    reason = join.unknown_id(embedded.config, join.Late("e1", "spam", None, (0, 0)))
+    reason = join.unknown_id(embedded.config, join.LateLabel("e1", "spam", None, (0, 0)))
     assert reason.code.metric_reason == "feedback"
 
 

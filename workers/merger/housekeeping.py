@@ -7,7 +7,7 @@ from streamnb.journal.commits import CAUGHT_UP, Journal
 from streamnb.journal.identities import CaughtUp, expired
 from streamnb.journal.live_model import LiveModel
 from streamnb.journal.records import SOURCES
-from streamnb.late_labels.ledger import STRETCHES_PER_WINDOW, Ledger
+from streamnb.late_labels.ledger import PERIODS_PER_WINDOW, Ledger
 
 _PERIOD_S = 30
 _KEYS_AT_ONCE = 2000
@@ -16,7 +16,7 @@ _KEYS_AT_ONCE = 2000
 class Housekeeper:
     def __init__(self, config: Config, journal: Journal) -> None:
         self._journal = journal
-        self._timer = Timer(min(_PERIOD_S, config.feedback.window_s / STRETCHES_PER_WINDOW or _PERIOD_S))
+        self._timer = Timer(min(_PERIOD_S, config.feedback.window_s / PERIODS_PER_WINDOW or _PERIOD_S))
         self._caught_up, self._generation = CaughtUp(), ""
         self._expired: list[str] = []
 

@@ -13,7 +13,7 @@ from streamnb.features.field_types import scalar_sources
 from streamnb.journal.backend import Backend
 from streamnb.journal.replica import Replica
 from streamnb.late_labels import join
-from streamnb.late_labels.memory import Memory
+from streamnb.late_labels.writer import LedgerWriter
 from streamnb.messages.decoder import Decoder
 from streamnb.reports.predictions import answer
 
@@ -42,11 +42,11 @@ class Scorer(Worker):
         )
         self._uncommitted_starts = self._at_start.end_offsets if skips_backlog else {}
         self._decoder = Decoder(
-            join.decoding(self.config, labeled=False),
+            join.decoder_config(self.config, labeled=False),
             labeled=False,
             scalar_sources=scalar_sources(self.config.model),
         )
-        self._memory = Memory(self.config, self._journal)
+        self._ledger = LedgerWriter(self.config, self._journal)
         self._encoder = Encoder(self.config.settings)
         self._dead_letters = DeadLetters(backend, self._topic, self.log)
         self._consumer: Consumer | None = None
@@ -122,10 +122,10 @@ class Scorer(Worker):
         batch = consumer.poll(self._batch_messages(), WAIT_S)
         if batch.values:
             self._answer(batch)
-        self._memory.flush()
+        self._ledger.flush()
         if batch.next_offsets and batch.next_offsets != self._answered:
             self._commit(consumer, batch.next_offsets)
-        elif self._recommits_left and self._recommit_timer.due() and not self._memory.behind:
+        elif self._recommits_left and self._recommit_timer.due() and not self._ledger.behind:
             # A commit can be lost to an outage, and on an idle topic no later one would make up for it.
             self._recommits_left -= 1
             self._recommit_timer.restart()
@@ -135,7 +135,7 @@ class Scorer(Worker):
         ends = self._at_start.end_offsets
         if (
             self._drain
-            and not self._memory.behind
+            and not self._ledger.behind
             and all(offset >= ends.get(p, 0) for p, offset in self._answered.items())
             and not self._waiting()
         ):
@@ -151,7 +151,7 @@ class Scorer(Worker):
             )
         if self.config.feedback.window_s:
             arrivals_s = (batch.timestamps_ms()[decoded.messages] / 1000).tolist()
-            self._memory.remember(decoded.events, answers.refused, arrivals_s)
+            self._ledger.remember(decoded.events, answers.refused, arrivals_s)
         unpublished = replies.publish(self._backend, batch, decoded, answers.predictions, answers.refused)
         refusals = decoded.refusals(answers.refused) + unpublished
         self._dead_letters.deliver(batch, refusals, len(answers.predictions) - len(unpublished))
@@ -167,7 +167,7 @@ class Scorer(Worker):
 
     def _tell_kafka(self, consumer: Consumer) -> None:
         # Events that are not yet in the ledger must be read again if this scorer dies.
-        if not self._memory.behind:
+        if not self._ledger.behind:
             consumer.commit(self._answered, dict.fromkeys(self._answered, _TOPIC_NOTE + self._at_start.id))
 
     def _committed(self) -> Offsets:

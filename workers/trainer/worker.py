@@ -61,7 +61,7 @@ class Trainer(Worker):
         self._journal.open(self._fold_settings)
         self._ends = backend.topic(topic).end_offsets
         self._decoder = Decoder(
-            join.decoding(self.config, labeled=True),
+            join.decoder_config(self.config, labeled=True),
             labeled=True,
             scalar_sources=scalar_sources(self.config.model),
         )

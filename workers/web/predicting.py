@@ -18,6 +18,7 @@ from streamnb.features.field_types import scalar_sources
 from streamnb.journal.backend import Backend
 from streamnb.journal.replica import Replica, Version
 from streamnb.late_labels import join
+from streamnb.late_labels.writer import ThreadedLedgerWriter
 from streamnb.messages.decoded import Decoded, PlacedRefusal
 from streamnb.messages.decoder import Decoder
 from streamnb.messages.quoting import quoted
@@ -28,7 +29,6 @@ from streamnb.reports.predictions import Prediction, answer
 from ..runtime.vitals import Vitals
 from .asgi import JSON, MSGPACK, Problem, flag, parameters, refused
 from .batcher import Batcher
-from .memory import SharedMemory
 
 _Body = tuple[bytes, bytes]
 """A response's content and its media type."""
@@ -52,14 +52,16 @@ class Predicting:
         self._config = config
         self._replica = replica
         self._decoder = Decoder(
-            join.decoding(config, labeled=False), labeled=False, scalar_sources=scalar_sources(config.model)
+            join.decoder_config(config, labeled=False),
+            labeled=False,
+            scalar_sources=scalar_sources(config.model),
         )
         self._encoder = Encoder(config.settings)
         self._batcher = Batcher(self._score_soon, _BATCH_BYTES)
         self._options = lru_cache(64)(self._parse_options)
         self._warm: Version | None = None
         """The version that was scored last. A version's first use compiles kernels and fills caches."""
-        self._memory = SharedMemory(backend) if config.feedback.window_s else None
+        self._ledger = ThreadedLedgerWriter(config, backend.journal) if config.feedback.window_s else None
 
     async def __call__(self, body: bytes, query: bytes) -> _Body:
         request = _Question(body, self._options(query))
@@ -72,8 +74,8 @@ class Predicting:
         return reply
 
     def close(self) -> None:
-        if self._memory:
-            self._memory.close()
+        if self._ledger:
+            self._ledger.close()
 
     def _parse_options(self, query: bytes) -> ScorerConfig:
         given, options = parameters(query, ("top", "explain")), self._config.scorer
@@ -88,7 +90,7 @@ class Predicting:
     async def _score_soon(self, requests: list[_Question]) -> Sequence[_Body | Exception]:
         # The event loop waits for nothing: not for the store, an update or a large request.
         with self._replica.reading_if_free() as version:
-            if version and version is self._warm and not self._memory:
+            if version and version is self._warm and not self._ledger:
                 work = sum(len(request.body) for request in requests) * len(version.model.terms.order)
                 if work <= _QUICK_BYTES_TIMES_CLASSES:
                     return self._score(requests)
@@ -122,8 +124,8 @@ class Predicting:
             problems = _problems(decoded.refusals(self._encoder.rows(events, {})[1]))
             nothing = "the model has learned nothing yet. Teach it with POST /learn."
             return [problems.get(message) or Problem(503, nothing) for message in range(len(bodies))]
-        if self._memory:
-            self._memory.remember(events, answers.refused)
+        if self._ledger:
+            self._ledger.remember(events, answers.refused)
         refusals = decoded.refusals(answers.refused)
         self._vitals.answered(answers.rows, answers.predictions, refusals, time.monotonic() - started_s)
         problems = _problems(refusals)

@@ -1,6 +1,7 @@
 """The scorer's half of late labels: writing the events that carry their own id to the ledger."""
 
 import logging
+import threading
 import time
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
@@ -18,7 +19,7 @@ from ..messages.events import Events
 from ..messages.plain_values import plain
 from ..messages.writing import UNWRITABLE
 from .join import id_keys
-from .ledger import Ledger, Remembered
+from .ledger import Ledger, ScoredEvent
 
 log = logging.getLogger(__name__)
 
@@ -27,26 +28,29 @@ _SMALL_WRITE_BYTES = 256 << 10
 _PATIENCE_S = 1.0
 """The longest that a write holds up an answer."""
 _RETRY_S, _RETRY_PATIENCE_S = 0.5, 0.02
+"""During an outage: the pause between attempts, and the longest that one holds up an answer."""
+_FLUSH_S = 0.2
+_OVERHEAD_BYTES = 150
 _pack = msgspec.msgpack.Encoder(enc_hook=plain).encode
 
 
 @dataclass
-class _Write:
+class _LedgerWrite:
     entries: dict[str, bytes]
     size_bytes: int
     attempt: Future[None] | None = None
     awaited_until_s: float = 0.0
 
 
-class Memory:
-    """While the store is away or full, events wait here, so that scoring goes on."""
+class LedgerWriter:
+    """While the store is away or full, events wait in a backlog here, so that scoring goes on."""
 
     def __init__(self, config: Config, journal: Journal) -> None:
         self._model, self._window_s = config.model, config.feedback.window_s
         self._ledger = Ledger(journal.store)
-        # A store that hangs then holds up this thread, and not the caller.
+        # Writes run here, so that a store that hangs holds up this thread, and not the caller.
         self._thread = ThreadPoolExecutor(1, "ledger")
-        self._backlog: deque[_Write] = deque()
+        self._backlog: deque[_LedgerWrite] = deque()
         self._backlog_bytes = 0
         self._retry_at_s = 0.0
 
@@ -57,12 +61,12 @@ class Memory:
     def remember(
         self, events: Events, refused: Collection[int] = (), arrivals_s: Sequence[float] | None = None
     ) -> None:
-        """Call before answering, so that no label can come first. `arrivals_s` stands in for event times."""
+        """Call before answering, so that a label finds its event. `arrivals_s` stands in for missing times."""
         if entries := self._entries(events, refused, arrivals_s):
             self._queue(entries)
         self.flush()
         lost = 0
-        # The oldest go first, but for the one that may be on its way.
+        # Drop the oldest writes, except the first, which may be under way.
         while self._backlog_bytes > _MOST_BACKLOG_BYTES and len(self._backlog) > 1:
             dropped = self._backlog[1]
             del self._backlog[1]
@@ -72,22 +76,23 @@ class Memory:
             log.warning("forgetting %d events, whose late labels will be dead-lettered", lost)
 
     def flush(self) -> None:
-        """Call again soon while `behind`."""
+        """Write as much of the backlog as the store takes now. Call again soon while `behind`."""
         while self._backlog and self._written(self._backlog[0]):
             self._backlog_bytes -= self._backlog.popleft().size_bytes
             self._retry_at_s = 0
 
     def _queue(self, entries: dict[str, bytes]) -> None:
         """Small writes are joined, or an outage's many single events would each cost a round trip."""
-        size_bytes = sum(map(len, entries.values())) + 150 * len(entries)
+        size_bytes = sum(map(len, entries.values())) + _OVERHEAD_BYTES * len(entries)
         self._backlog_bytes += size_bytes
         if len(self._backlog) > 1 and (last := self._backlog[-1]).size_bytes < _SMALL_WRITE_BYTES:
             last.entries |= entries
             last.size_bytes += size_bytes
         else:
-            self._backlog.append(_Write(entries, size_bytes))
+            self._backlog.append(_LedgerWrite(entries, size_bytes))
 
-    def _written(self, write: _Write) -> bool:
+    def _written(self, write: _LedgerWrite) -> bool:
+        """Begin an attempt if none is under way, and wait for it a short while."""
         if not write.attempt:
             if time.monotonic() < self._retry_at_s:
                 return False
@@ -125,7 +130,7 @@ class Memory:
                 for own, other in zip(events.values(model.time), times, strict=False)
             ]
         weights = events.values(model.weight) if model.weight else repeat(None)
-        remembered = map(Remembered, repeat(time.time()), fields, times, weights)
+        remembered = map(ScoredEvent, repeat(time.time()), fields, times, weights)
         entries = {}
         for key, event in zip(keys, remembered, strict=True):
             if key is not None and event.values:
@@ -134,3 +139,27 @@ class Memory:
                 except UNWRITABLE:
                     continue  # It is not remembered, and its label is dead-lettered.
         return entries
+
+
+class ThreadedLedgerWriter:
+    """For callers on any thread, who have no loop from which to flush: it does that in the background."""
+
+    def __init__(self, config: Config, journal: Journal) -> None:
+        self._writer = LedgerWriter(config, journal)
+        self._lock, self._stop = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_flushing, name="ledger-flush", daemon=True)
+        self._thread.start()
+
+    def remember(self, events: Events, refused: Collection[int]) -> None:
+        with self._lock:
+            self._writer.remember(events, refused)
+
+    def close(self) -> None:
+        self._stop.set()
+        self._thread.join()
+
+    def _keep_flushing(self) -> None:
+        while not self._stop.is_set():
+            self._stop.wait(_FLUSH_S)
+            with self._lock:
+                self._writer.flush()
