@@ -20,7 +20,7 @@ Recheck = Callable[[Sequence[Event], Refused, Registry], Refused]
 """A second look at events of which some were refused, as late labels are. Returns those that stay refused."""
 
 
-class _Known(Registry):
+class _KnownRegistry(Registry):
     """The classes and sizes that a sender knows of. It asks the store only about new ones."""
 
     def __init__(self, journal: Journal, max_classes: int, writes: bool) -> None:
@@ -46,7 +46,7 @@ class _Known(Registry):
         super().register(sizes, labels)
 
 
-class _Trial(Registry):
+class _TrialRegistry(Registry):
     """Foresees what would be registered, and changes nothing for any other request."""
 
     def __init__(self, known: Registry) -> None:
@@ -71,7 +71,7 @@ class Validator:
     ) -> None:
         self.config = config
         self._encoder, self._recheck = Encoder(config.settings), recheck
-        self._known = _Known(journal, config.limits.classes, writes)
+        self._known = _KnownRegistry(journal, config.limits.classes, writes)
         self._known.register({}, ())
         self._texts, self._short_length = _texts_to_skip(config.model, config.limits.features_per_event)
 
@@ -87,7 +87,7 @@ class Validator:
         return self.refused(Events.of(rows), lambda: rows, self._known)
 
     def trial(self) -> Registry:
-        return _Trial(self._known)
+        return _TrialRegistry(self._known)
 
     def refused(self, events: Events, as_maps: Callable[[], Sequence[Event]], trial: Registry) -> Refused:
         refused = self._encoder.labeled(self._without_short_texts(events), trial).refused

@@ -48,7 +48,7 @@ class Receipt(Struct, omit_defaults=True):
 
 
 @dataclass
-class _Request:
+class _LearnRequest:
     body: bytes
     waits: bool
     key: str | None
@@ -104,7 +104,7 @@ class Learning:
         self._stopping = False
 
     async def __call__(self, body: bytes, query: bytes, headers: HttpHeaders) -> tuple[int, Receipt]:
-        request = _Request(body, flag(parameters(query, ("wait",)), "wait"), _idempotency_key(headers))
+        request = _LearnRequest(body, flag(parameters(query, ("wait",)), "wait"), _idempotency_key(headers))
         try:
             ends = await self._batcher.submit(request, len(body))
         except UnavailableError as error:
@@ -120,10 +120,10 @@ class Learning:
     def close(self) -> None:
         self._thread.shutdown()
 
-    async def _publish_soon(self, requests: list[_Request]) -> Sequence[Offsets | Exception]:
+    async def _publish_soon(self, requests: list[_LearnRequest]) -> Sequence[Offsets | Exception]:
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._publish, requests)
 
-    def _publish(self, requests: list[_Request]) -> list[Offsets | Exception]:
+    def _publish(self, requests: list[_LearnRequest]) -> list[Offsets | Exception]:
         """Gives each request its problem, or else where the topic ended afterwards, if any of them waits."""
         topic, problems = self._config.topics.labeled, dict[int, Exception]()
         for index, request in enumerate(requests):
@@ -157,7 +157,7 @@ class Learning:
         ends = self._backend.topic(topic).end_offsets if waits else {}
         return [problems.get(index, ends) for index in range(len(requests))]
 
-    def _prepare(self, request: _Request) -> None:
+    def _prepare(self, request: _LearnRequest) -> None:
         """Validate, identify and cut up its events. Raises Problem if a trainer would refuse any."""
         config, journal, live = self._config, self._backend.journal, self._replica.live
         if not self._validator:
