@@ -89,6 +89,33 @@ def test_teaching_changes_the_prediction_from_an_empty_model_to_a_tuned_one(brow
         expect(page.locator("#verdicts")).to_have_text("Out of date")
 
 
+def test_a_lesson_counts_once_despite_a_lost_answer_or_a_double_click_and_again_on_purpose(
+    browser, expect, serve
+):
+    service, lesson = serve(), TICKETS[0]
+
+    def lose_the_answer(route):
+        assert route.fetch().status == 200
+        route.abort()
+
+    with visit(browser, service) as page:
+        taught, button = page.locator("#taught"), page.get_by_role("button", name="Teach", exact=True)
+        page.route("**/learn?*", lose_the_answer, times=1)
+        teach(page, lesson["text"], lesson["label"])
+        expect(taught).to_have_text("The service does not answer.")
+        button.click()
+        expect(taught).to_contain_text("Learned")
+        service.deployment.assert_learned([lesson])
+
+        button.hover()
+        # The second click of a double click, after the first one's lesson has been learned.
+        for click_count in 1, 2:
+            page.mouse.down(click_count=click_count)
+            page.mouse.up(click_count=click_count)
+            expect(taught).to_contain_text("Learned")
+        service.deployment.assert_learned([lesson] * 2)
+
+
 def test_labels_stay_text_and_150_classes_fit_a_phone(browser, expect, serve):
     fields = {"text": "text", "tag": "category"}
     service = serve(model={"fields": fields})
