@@ -40,11 +40,16 @@ def send(
     inputs, topic = Inputs(call.config, labeled=to == "labeled"), getattr(call.config.topics, to)
     inputs.require(files)
     encode, headers = ENCODERS[form], call.config.messages.own_headers
+    list_bytes = min(publish.LIST_BYTES, call.config.limits.message_bytes)
     with call.backend() as backend:
         backend.topic(topic)
         for path in files:
             for chunk in inputs.chunks(path):
-                chunk.refuse(publish.send(backend.producer, topic, chunk.events, encode, pack, headers))
+                chunk.refuse(
+                    publish.send(
+                        backend.producer, topic, chunk.events, encode, pack, headers, None, list_bytes
+                    )
+                )
     say(f"sent {counted(inputs.accepted, 'row')} to {topic}")
     inputs.finish()
 
