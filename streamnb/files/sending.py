@@ -8,20 +8,20 @@ import numpy as np
 from msgspec.structs import replace
 
 from ..bayes import wire
-from ..bayes.arrays import Ints
+from ..bayes.arrays import Records
 from ..broker.protocol import Headers
 from ..ingest import publish
 from ..ingest.columns import ModelColumns
 from ..journal import files
 from ..journal.backend import Backend
-from ..journal.files import FILES, LINE_BITS, FileRecord, fingerprints, packed
+from ..journal.files import FILES, LINE_BITS, FileRecord
 from ..journal.identities import Identity, SourceFile, accepted_rows, pack_numbers
 from ..journal.row_sets import RowSet
 from ..messages.refusals import Refused, accepted
 from ..messages.writing import ENCODERS
 from ..store.protocol import Change, Conflict
 from .read.chunk import Chunk, Event
-from .series import Series, trim
+from .series import Series, chosen, rows_of, trim
 from .versions import Versions
 
 EVENTS_PER_MESSAGE = 2000
@@ -56,32 +56,19 @@ class FileSender:
     def send(self, chunk: Chunk, refused: Refused) -> Refused:
         """Send the chunk's rows but for those refused or accepted before. Returns all that are refused."""
         series = self._series = self._series or Series(self._store, self.record.series, self.record.source)
-        own_firsts, own_numbers = self._numbering.of(chunk, refused)
-        firsts, numbers, places = own_firsts.copy(), own_numbers.copy(), np.zeros(len(own_numbers), np.int64)
-        sound = accepted(len(numbers), refused)
-
-        unseen = np.flatnonzero(~series.own_rows.has(numbers))
-        prints = fingerprints(packed(_chosen(chunk.events, unseen)))
-        found = series.match(prints)
-        shared, equal = unseen[found >= 0], found[found >= 0]
-        places[shared], firsts[shared] = series.source_places[equal], series.firsts[equal]
-        numbers[shared] = series.numbers[equal]
-        earlier = series.are_accepted(places, numbers)
-        is_new = (found < 0) & sound[unseen]
-        if self._is_superseded and series.is_complete:
-            # The later version may have mended these rows, so they would not match.
-            earlier[unseen[found < 0]] = True
-        else:
-            series.add(prints[is_new], firsts[unseen[is_new]], numbers[unseen[is_new]])
-
+        own, sound = self._numbering.of(chunk, refused), accepted(len(chunk.events), refused)
+        # A later version may have mended rows that this one would add, so they would not match.
+        is_closed = self._is_superseded and series.is_complete
+        known = series.identify(rows := own.copy(), chunk.events, sound & (not is_closed))
+        earlier = series.are_accepted(rows) | (~known & is_closed)
         refused = {row: refusal for row, refusal in refused.items() if not earlier[row]}
-        for place, source in enumerate(series.sources):
-            rows = np.flatnonzero(sound & ~earlier & (places == place))
-            unfit = self._publish(source, _chosen(chunk.events, rows), firsts[rows], numbers[rows])
-            refused |= {int(rows[at]): refusal for at, refusal in unfit.items()}
-            self.sent += len(rows) - len(unfit)
-        shared = shared[accepted(len(numbers), refused)[shared]]
-        self._shared.add(RowSet.of(own_firsts[shared], own_numbers[shared]).edges)
+        for index, source in enumerate(series.sources):
+            due = np.flatnonzero(sound & ~earlier & (rows["source"] == index))
+            unfit = self._publish(source, chosen(chunk.events, due), rows[due])
+            refused |= {int(due[at]): refusal for at, refusal in unfit.items()}
+            self.sent += len(due) - len(unfit)
+        shared = own[(rows["source"] > 0) & accepted(len(rows), refused)]
+        self._shared.add(RowSet.of(shared["first"], shared["number"]).edges)
         self.skipped += int(earlier.sum())
         self._has_refusals |= bool(refused or chunk.refused)
         return refused
@@ -99,11 +86,10 @@ class FileSender:
         """Once the model has all that was sent."""
         self._save(replace(self.record, learned_in=generation))
 
-    def _publish(self, source: str, events: list[Event], firsts: Ints, numbers: Ints) -> Refused:
+    def _publish(self, source: str, events: list[Event], rows: Records) -> Refused:
         def headers(part: range) -> Headers:
-            own = slice(part.start, part.stop)
-            rows = RowSet.of(firsts[own], numbers[own])
-            identity = Identity(source, rows.edges, pack_numbers(numbers[own]), self._file)
+            firsts, numbers = (rows[name][part.start : part.stop] for name in ("first", "number"))
+            identity = Identity(source, RowSet.of(firsts, numbers).edges, pack_numbers(numbers), self._file)
             return [*identity.headers(), *self._config.messages.own_headers]
 
         producer, topic = self._backend.producer, self._config.topics.labeled
@@ -138,11 +124,10 @@ class _Numbering:
     def __init__(self) -> None:
         self._last = self._last_refused = -1
 
-    def of(self, chunk: Chunk, refused: Refused) -> tuple[Ints, Ints]:
-        """For each event, the first number that it stands for, and its own.
+    def of(self, chunk: Chunk, refused: Refused) -> Records:
+        """A row stands for the unused numbers back to the row before it, unless that was refused.
 
-        It stands for the unused numbers back to the row before it, unless that was refused. The rows of a
-        sound file thus make one range.
+        The rows of a sound file thus make one range.
         """
         lines = chunk.lines
         starts = np.arange(lines.start, lines.stop) if isinstance(lines, range) else np.array(lines, np.int64)
@@ -153,8 +138,4 @@ class _Numbering:
         before = np.append(self._last, numbers)
         self._last, self._last_refused = int(before[-1]), int(breaks[-1])
         follows = breaks.searchsorted(before[:-1]) == breaks.searchsorted(numbers)
-        return np.where(follows, before[:-1] + 1, numbers), numbers
-
-
-def _chosen(events: list[Event], rows: Ints) -> list[Event]:
-    return events if len(rows) == len(events) else [events[row] for row in rows.tolist()]
+        return rows_of(0, np.where(follows, before[:-1] + 1, numbers), numbers)

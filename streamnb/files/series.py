@@ -10,48 +10,55 @@ import numpy as np
 from msgspec.structs import replace
 
 from ..bayes import wire
-from ..bayes.arrays import Bools, Ints, Keys
-from ..errors import StreamnbError
+from ..bayes.arrays import Bools, Ints, Keys, Records, grown
 from ..journal import files
-from ..journal.files import FILES, INCOMPLETE, FileRecord, SeriesPart, series_table
+from ..journal.files import FILES, INCOMPLETE, FileRecord, SeriesPart, fingerprints, packed, series_table
 from ..journal.identities import accepted_rows
 from ..journal.row_sets import RowSet
 from ..store.protocol import ANY_LOG_BYTES, Change, Conflict, Store
+from .read.chunk import Event
+
+ROW = np.dtype([("source", np.int64), ("first", np.int64), ("number", np.int64)])
+"""A row's identity, with its source as an index into `Series.sources`, and the first number that it stands for."""
 
 
 class Series:
-    """As the version with the source `own` sees it. The arrays describe the rows of all other sources."""
+    """As the version with the source `own` sees it. Several `learn` commands may add to it at once."""
 
     def __init__(self, store: Store, name: str, own: str = "") -> None:
-        self._store, self._table, self._own = store, series_table(name), own
-        stored = store.table(self._table)
-        self.is_complete = stored.pop(INCOMPLETE, None) is None
-        parts = [wire.decode(stored[key], SeriesPart) for key in sorted(stored, key=int)]
-        self._next_part, self.size = len(parts), sum(len(part.fingerprints) for part in parts)
-        self.own_rows = RowSet()
-        for part in parts:
-            if part.source == own:
-                self.own_rows.add(RowSet.of(part.firsts(), part.numbers()).edges)
-        others, nothing = [part for part in parts if part.source != own], np.empty(0, np.int64)
-        self.sources = list(dict.fromkeys([own, *(part.source for part in others)]))
-        fingerprints = np.concatenate([nothing.view(np.uint64), *(part.fingerprints for part in others)])
-        order = np.argsort(fingerprints, kind="stable")
-        self._fingerprints = fingerprints[order]
-        places = np.array([self.sources.index(part.source) for part in others], np.int64)
-        self.source_places = places.repeat([len(part.fingerprints) for part in others])[order]
-        self.firsts = np.concatenate([nothing, *(part.firsts() for part in others)])[order]
-        self.numbers = np.concatenate([nothing, *(part.numbers() for part in others)])[order]
-        self.matched = np.zeros(len(order), bool)
-        # At the first of each run of equal fingerprints, how many of them are matched.
-        self._taken = np.zeros(len(order) + 1, np.int32)
-        self.accepted = accepted_rows(store, self.sources)
+        self._store, self._table = store, series_table(name)
+        self.sources, self._own_rows = [own], RowSet()
+        self.others, self._fingerprints = np.empty(0, ROW), np.empty(0, np.uint64)
+        """The rows of all other sources, in the order of their fingerprints."""
+        self.matched = np.empty(0, bool)
+        self.size = self._next_part = 0
+        self._read_new_parts()
 
-    def match(self, fingerprints: Keys) -> Ints:
-        """For each, the index of an equal row that has not been matched before, or -1."""
-        found = np.full(len(fingerprints), -1)
-        if len(self._fingerprints):
-            order = np.argsort(fingerprints, kind="stable")
-            wanted = fingerprints[order]
+    def identify(self, rows: Records, events: list[Event], may_add: Bools) -> Bools:
+        """Give these rows of the own source the identities of equal rows in other versions, where there are any.
+
+        Of the others, those that `may_add` names are added before they are sent, since they may arrive though
+        the send fails. Returns which rows the series now has.
+        """
+        unseen = np.flatnonzero(~self._own_rows.has(rows["number"]))
+        prints = fingerprints(packed(chosen(events, unseen)))
+        while True:
+            found = self.match(prints)
+            rows[unseen[found >= 0]] = self.others[found[found >= 0]]
+            unseen, prints = unseen[found < 0], prints[found < 0]
+            new = may_add[unseen]
+            if self._add(rows[unseen[new]], prints[new]):
+                return ~np.isin(np.arange(len(rows)), unseen[~new])
+            self._read_new_parts()
+            still = ~self._own_rows.has(rows["number"][unseen])
+            unseen, prints = unseen[still], prints[still]
+
+    def match(self, prints: Keys) -> Ints:
+        """For each fingerprint, the index in `others` of an equal row that has not been matched before, or -1."""
+        found = np.full(len(prints), -1)
+        if len(self.others):
+            order = np.argsort(prints, kind="stable")
+            wanted = prints[order]
             first, end = (
                 self._fingerprints.searchsorted(wanted),
                 self._fingerprints.searchsorted(wanted, "right"),
@@ -62,34 +69,63 @@ class Series:
             self.matched[index[has]], found[order[has]] = True, index[has]
         return found
 
-    def are_accepted(self, source_places: Ints, numbers: Ints) -> Bools:
-        accepted = np.zeros(len(numbers), bool)
-        for place, source in enumerate(self.sources):
-            rows = source_places == place
-            accepted[rows] = self.accepted[source].has(numbers[rows])
+    def are_accepted(self, rows: Records) -> Bools:
+        """As the model was when the series was last read."""
+        accepted = np.zeros(len(rows), bool)
+        for index, source in enumerate(self.sources):
+            own = rows["source"] == index
+            accepted[own] = self._accepted[source].has(rows["number"][own])
         return accepted
 
-    def add(self, fingerprints: Keys, firsts: Ints, numbers: Ints) -> None:
-        """Note new rows of the own source. Call before sending them: they may arrive though the send fails."""
-        if not (len(fingerprints) and self.is_complete):
-            return
+    def _add(self, rows: Records, prints: Keys) -> bool:
+        """False if another `learn` has added other rows first."""
+        if not (len(rows) and self.is_complete):
+            return True
         cell, mark = (self._table, str(self._next_part)), (self._table, INCOMPLETE)
-        if self.size + len(fingerprints) > files.MOST_FINGERPRINTS:
+        if self.size + len(rows) > files.MOST_FINGERPRINTS:
             self._store.apply(Change(put={mark: b""}))
-            self.is_complete = False
-            return
-        part = SeriesPart.encode(self._own, fingerprints, firsts, numbers)
+            return False
+        part = SeriesPart.encode(self.sources[0], prints, rows["first"], rows["number"])
         try:
             self._store.apply(Change({cell: None, mark: None}, None, ANY_LOG_BYTES, put={cell: part}))
         except Conflict:
-            # Another `learn` of the same file writes the same parts.
-            theirs, marked = self._store.get(self._table, [cell[1], INCOMPLETE])
-            self.is_complete = marked is None
-            if theirs != part and self.is_complete:
-                raise StreamnbError(
-                    "another `streamnb learn` is sending a version of the same file. Run this one again after it."
-                ) from None
-        self._next_part, self.size = self._next_part + 1, self.size + len(fingerprints)
+            if self._store.get(self._table, [cell[1]]) != [part]:
+                return False
+        self._next_part, self.size = self._next_part + 1, self.size + len(rows)
+        return True
+
+    def _read_new_parts(self) -> None:
+        rows, prints = [self.others], [self._fingerprints]
+        while True:
+            stored, mark = self._store.get(self._table, [str(self._next_part), INCOMPLETE])
+            self.is_complete = mark is None
+            if stored is None:
+                break
+            part = wire.decode(stored, SeriesPart)
+            self._next_part, self.size = self._next_part + 1, self.size + len(part.fingerprints)
+            if part.source == self.sources[0]:
+                self._own_rows.add(RowSet.of(part.firsts(), part.numbers()).edges)
+                continue
+            self.sources += [part.source] * (part.source not in self.sources)
+            rows.append(rows_of(self.sources.index(part.source), part.firsts(), part.numbers()))
+            prints.append(part.fingerprints)
+        order = np.argsort(joined := np.concatenate(prints), kind="stable")
+        self.others, self._fingerprints = np.concatenate(rows)[order], joined[order]
+        self.matched = grown(self.matched, order.shape)[order]
+        # At the first of each run of equal fingerprints, how many of them are matched.
+        runs = self._fingerprints.searchsorted(self._fingerprints[self.matched])
+        self._taken = np.bincount(runs, minlength=len(order) + 1)
+        self._accepted = accepted_rows(self._store, self.sources)
+
+
+def rows_of(source: int, firsts: Ints, numbers: Ints) -> Records:
+    rows = np.empty(len(numbers), ROW)
+    rows["source"], rows["first"], rows["number"] = source, firsts, numbers
+    return rows
+
+
+def chosen(events: list[Event], rows: Ints) -> list[Event]:
+    return events if len(rows) == len(events) else [events[row] for row in rows.tolist()]
 
 
 def trim(store: Store, latest_first: Sequence[FileRecord]) -> None:

@@ -141,7 +141,7 @@ class Versions:
                 series.match(fingerprints(packed(chunk.events)))
         if not (shared := int(series.matched.sum())):
             return False
-        rows = int((series.matched | series.are_accepted(series.source_places, series.numbers)).sum())
+        rows = int((series.matched | series.are_accepted(series.others)).sum())
         overlap = f"{path} has {shared:,} of the {rows:,} rows of {described(earlier)}"
         # Where a few rows repeat over and over, any two files have them all, and open alike.
         varied = 2 * len(set(earlier.opening)) > len(earlier.opening)

@@ -26,6 +26,7 @@ from streamnb.journal.row_sets import RowSet
 from tests.deployment import WORDS, Deployment, backend_tables
 from tests.states import texts
 from tests.waiting import wait_for
+from workers.cli import learn as command
 from workers.cli.app import Invocation
 from workers.cli.learn import learn
 from workers.merger.worker import Merger
@@ -418,3 +419,23 @@ def test_old_fingerprints_make_way_and_appending_still_works(here, monkeypatch):
         here.learn(here.table("a.csv", ROWS[:50] + ROWS[800:801] + ROWS[50:100]))
     here.learn(here.table("b.csv", ROWS[100:400]), here.table("a.csv", ROWS[:100] + ROWS[400:500]))
     here.assert_learned(ROWS[:500])
+
+
+@pytest.mark.parametrize("later", [ROWS, ROWS[:5] + ROWS[890:] + ROWS[5:890]], ids=["appended", "inserted"])
+def test_two_versions_of_a_file_may_be_sent_at_once(here, monkeypatch, later):
+    (here.folder / "earlier").mkdir()
+    padded = {"unread": 4000 * "x"}
+    here.table("earlier/a.csv", [row | padded for row in ROWS[:800]])
+    send, overtaken = sending.FileSender.send, []
+
+    def overtake(sender, chunk, refused):
+        if sender.sent and not overtaken:
+            overtaken.append(sender.sent)
+            here.learn(here.table("a.csv", [row | padded for row in later]), only_new=True)
+        return send(sender, chunk, refused)
+
+    monkeypatch.setattr(sending.FileSender, "send", overtake)
+    monkeypatch.setattr(command, "_FORK_BYTES", 1 << 40)
+    assert here.learn("earlier/a.csv") == 0
+    assert overtaken[0] < 800
+    here.assert_learned(ROWS)
