@@ -154,7 +154,7 @@ class Launcher:
     def _store(self, store):
         def entries(log, *arguments, **options):
             found = store.entries(log, *arguments, **options)
-            return self._read(f"read {log}", found, found)
+            return self._read({DELTAS: "read deltas", UPDATES: "read updates"}.get(log), found, found)
 
         return Tap(
             store,
