@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from streamnb.bayes.delta import net
 from streamnb.bayes.families.moments import Moments
+from streamnb.bayes.sums import net
 
 MIXED_FIELDS = {
     "text": {"type": "text", "family": "multinomial", "ngrams": 2},

@@ -1,40 +1,20 @@
-"""A state in transit: one batch's sums, or a piece of a checkpoint.
+"""A delta is a state in transit: one batch's sums, or a piece of a checkpoint. Folding rows makes one."""
 
-K is the number of labels. An axis of length 2 holds what was added and what was removed, kept apart so
-that the order of arrival does not matter.
-"""
-
-from typing import TYPE_CHECKING
-
+import numpy as np
 from msgspec import Struct
 
+from ..config.model import ModelConfig
 from .arrays import Floats
+from .families.family import family_named
+from .rows import Rows, Targets
 from .sample import Sample
-
-RESIDUE = 1e-12
-"""What is left after a subtraction is rounding error if it is below this share of what was subtracted."""
-
-
-class FieldDelta:
-    """One field's part of a delta. A subclass is also a Struct, whose tag names it in stored data."""
-
-    __slots__ = ()
-
-    if TYPE_CHECKING:
-
-        @property
-        def size(self) -> int:
-            """The field's size, or 0 if it has none."""
-
-    def is_sound(self, classes: int) -> bool:
-        """Whether its shapes and values are safe for a kernel. Asked of whatever was read from storage."""
-        raise NotImplementedError
+from .sums import FieldDelta, Folding
 
 
 class Delta(Struct, frozen=True):
     labels: list[str]
     weights: Floats
-    """Shape (2, K)."""
+    """Shape (2, labels): the weight that was added, and the weight that was removed."""
     fields: dict[str, FieldDelta]
     examples: int = 0
     """Rows learned less rows unlearned."""
@@ -48,8 +28,19 @@ class Delta(Struct, frozen=True):
     sample: Sample | None = None
 
 
-def net(gross: Floats) -> Floats:
-    """Added less removed, with nothing below zero and no residue."""
-    left: Floats = gross[0] - gross[1]
-    left[left <= RESIDUE * gross[1]] = 0
-    return left
+def fold(model: ModelConfig, rows: Rows, targets: Targets, sample: Sample | None = None) -> Delta:
+    weights, latest_s = targets.weights, None
+    if model.half_life_s and targets.times_s is not None and len(weights):
+        latest_s = float(targets.times_s.max())
+        weights = weights * np.exp2((targets.times_s - latest_s) / model.half_life_s)
+    folding = Folding(targets, weights)
+    by_family: dict[str, list[str]] = {}
+    for name, field in model.fields.items():
+        by_family.setdefault(field.family, []).append(name)
+    fields: dict[str, FieldDelta] = {}
+    for family, names in by_family.items():
+        fields |= family_named(family).fold_together(names, rows, folding)
+    examples = len(weights) - 2 * folding.removed
+    return Delta(
+        targets.labels, folding.class_weights, fields, examples, len(weights), 0, latest_s, latest_s, sample
+    )

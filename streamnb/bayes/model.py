@@ -11,8 +11,7 @@ from ..errors import NoModelError
 from .arrays import Floats
 from .decisions import BestClass, Decisions
 from .delta import Delta
-from .families.family import NOT_WANTED, Family, Scorer, Scores
-from .reading import ModelOptions
+from .families.family import NOT_WANTED, Family, ModelOptions, Scorer, Scores
 from .rows import Rows
 from .state import State
 from .table.budget import pruning

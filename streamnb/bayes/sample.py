@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from .arrays import Floats, Ints
 from .rows import Rows, Targets
+from .sums import net
 
 MAX_ROWS = 3000
 MAX_FEATURES = 1_500_000
@@ -115,3 +116,24 @@ class Reservoir:
             kept = joined.take(np.append(drawn, np.array(sorted(rare.values())[-_MAX_RARE_ROWS:], np.int64)))
             self._parts, self._waiting_share = [kept], 0.0
         return self._parts[0] if self._parts else None
+
+
+class LeftOut(Struct, frozen=True):
+    """Sampled rows that are to be scored as if the model had not learned them."""
+
+    rows: Rows
+    classes: Ints
+    weights: Floats
+    """How much of each row is in the state, in the state's own scale."""
+
+    def part(self, first: int, stop: int) -> "LeftOut":
+        return LeftOut(self.rows.part(first, stop), self.classes[first:stop], self.weights[first:stop])
+
+    def class_weights(self, gross: Floats, candidates: Ints, scale: float) -> tuple[Floats, Floats]:
+        """The candidates' weights without each row, and what was taken off them, both times `scale`."""
+        weights = net(gross) * scale
+        active = weights[weights > 0]
+        # Among classes of equal size, the one that is a row short would give the answer away.
+        unequal = len(active) > 0 and active.var() > active.mean() / 4
+        taken = (candidates == self.classes[:, None]) * (self.weights * scale * unequal)[:, None]
+        return np.maximum(weights[candidates] - taken, 0), taken

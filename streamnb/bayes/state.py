@@ -8,11 +8,12 @@ import numpy as np
 
 from ..config.model import ModelConfig
 from ..errors import FormatError
-from .arrays import Floats, Ints, grown
-from .delta import Delta, FieldDelta, net
-from .families.registry import family_named
+from .arrays import Classes, Floats, Ints, Keys, grown
+from .delta import Delta
+from .families.family import family_named
 from .sample import Reservoir
-from .table.cells import add_rows
+from .sums import FieldDelta, net
+from .table.cells import add_rows, tables_among
 
 MAX_CLASSES = 65_535
 PIECE_CELLS = 100_000
@@ -38,7 +39,7 @@ class State:
         self.fields = {
             name: family_named(field.family).new_sums(field) for name, field in model.fields.items()
         }
-        self.tables = {name: sums.table for name, sums in self.fields.items() if sums.table}
+        self.tables = tables_among(self.fields)
         self.examples = self.changes = self.pruned = 0
         self.reference_s: float | None = None
         self.latest_s: float | None = None
@@ -83,6 +84,10 @@ class State:
     def place_of(self, label: str) -> int:
         """The index of the class that a stored label counts towards, or -1."""
         return self._places.get(label, -1)
+
+    def cells_of(self, name: str) -> tuple[Keys, Classes, Floats]:
+        """Every cell of a field that counts features."""
+        return self.tables[name].cells_of(self.tables[name].features())
 
     def merge(self, delta: Delta) -> None:
         """Add a delta. One that does not fit raises FormatError and changes nothing."""

@@ -1,17 +1,27 @@
-"""What one field adds up: the interface of its state, and of the batch that is folded into it."""
+"""What one field adds up: the interfaces of its state and its delta, and the batch that is folded into them.
+
+K is the number of classes. An axis of length 2 holds what was added and what was removed, kept apart so
+that the order of arrival does not matter.
+"""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..errors import FormatError
 from .arrays import Floats, Ints
-from .delta import FieldDelta
 from .rows import Targets
 
-if TYPE_CHECKING:
-    from .table.cells import Table
+RESIDUE = 1e-12
+"""What is left after a subtraction is rounding error if it is below this share of what was subtracted."""
+
+
+def net(gross: Floats) -> Floats:
+    """Added less removed, with nothing below zero and no residue."""
+    left: Floats = gross[0] - gross[1]
+    left[left <= RESIDUE * gross[1]] = 0
+    return left
 
 
 class Folding:
@@ -34,17 +44,22 @@ class Folding:
         return totals.astype(np.float64, copy=False).reshape(2, self.class_count)
 
 
+class FieldDelta:
+    """One field's part of a delta. A subclass has a `size`, and is a Struct whose tag names it in stored data."""
+
+    __slots__ = ()
+
+    def is_sound(self, classes: int) -> bool:
+        """Whether its shapes and values are safe for a kernel. Asked of whatever was read from storage."""
+        raise NotImplementedError
+
+
 class Sums(ABC):
     """One field's state. Merging deltas in any order must give the same sums."""
 
     delta_type: ClassVar[type[FieldDelta]]
     size: int
     """The field's size, or 0 while it has none."""
-
-    @property
-    def table(self) -> "Table | None":
-        """Where it keeps cells, which count towards `max_cells` and go into a checkpoint part by part."""
-        return None
 
     @property
     def feature_count(self) -> int:
@@ -56,9 +71,10 @@ class Sums(ABC):
 
     def check(self, name: str, delta: Any) -> None:
         """Raise FormatError unless `merge` can take the delta."""
+        size = delta.size
         if type(delta) is not self.delta_type:
             raise FormatError(f'the sums of "{name}" belong to no such field of the model')
-        if (size := delta.size) and self.size and size != self.size:
+        if size and self.size and size != self.size:
             raise FormatError(f'"{name}" has size {self.size} here and {size} in the sums to be merged')
 
     @abstractmethod
@@ -75,4 +91,4 @@ class Sums(ABC):
 
     @abstractmethod
     def without_cells(self) -> FieldDelta:
-        """A copy of all that is not in `table`."""
+        """A copy of the sums, but for a table's cells, which go into a checkpoint part by part."""

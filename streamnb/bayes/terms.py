@@ -8,9 +8,7 @@ from msgspec import Struct
 from ..config.model import ModelConfig
 from ..config.spelling import keyed_by_class
 from .arrays import Floats, Ints, bounded
-from .families.family import Family, FieldTerms
-from .families.registry import family_named
-from .reading import ModelOptions, Reading
+from .families.family import Family, FieldTerms, ModelOptions, Reading, family_named
 from .state import State
 from .tuning.weights import Tuning
 from .wire import require

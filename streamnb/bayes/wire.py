@@ -8,9 +8,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from ..config.families import FAMILIES
 from ..errors import FormatError
 from .arrays import bounded
 from .delta import Delta
+from .families.family import family_named
 from .rows import Column
 from .sample import Sample
 
@@ -20,6 +22,10 @@ T = TypeVar("T")
 # in _DTYPES, plus 8 times the index in _NARROW of the type that the elements are stored as, if another.
 _DTYPES = [np.dtype(code) for code in ("?", "<u2", "<i8", "<u8", "<f8")]
 _NARROW = [None, np.dtype("u1"), np.dtype("<u2"), np.dtype("<u4")]
+
+# Stored terms are decoded before the settings that name their families, so every stored type must be defined.
+for _name in FAMILIES:
+    family_named(_name)
 
 
 def _pack(array: Any) -> msgspec.msgpack.Ext:

@@ -11,8 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
 from ..bayes.arrays import Floats, Keys
-from ..bayes.delta import Delta
-from ..bayes.fold import fold
+from ..bayes.delta import Delta, fold
 from ..bayes.model import Model
 from ..bayes.rows import Rows, Targets
 from ..config.model import Field

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..bayes.arrays import Floats
-from ..bayes.reading import MIN_SMOOTHING
+from ..bayes.families.family import MIN_SMOOTHING
 from . import inputs
 from .base import NaiveBayes, lazy
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..bayes.arrays import Floats, Ints, Keys
 from ..bayes.delta import Delta
+from ..bayes.families.family import ModelOptions
 from ..bayes.model import Model
-from ..bayes.reading import ModelOptions
 from ..bayes.state import MAX_CLASSES
 from ..config.model import Field, ModelConfig, Settings
 from ..errors import EventError
@@ -74,9 +74,7 @@ class Learned:
 
     def cells(self) -> tuple[Keys, Ints, Floats]:
         """Each stored cell's feature, index in `classes` and sum."""
-        table = self.model.state.fields[FIELD].table
-        assert table
-        keys, places, sums = table.cells_of(table.features())
+        keys, places, sums = self.model.state.cells_of(FIELD)
         return keys, np.argsort(self.places)[places], sums
 
     def scorer(self, **options: Any) -> Model:

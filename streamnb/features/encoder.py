@@ -10,8 +10,7 @@ from msgspec.structs import replace
 
 from ..bayes import sample
 from ..bayes.arrays import Floats, Ints
-from ..bayes.delta import Delta
-from ..bayes.fold import fold
+from ..bayes.delta import Delta, fold
 from ..bayes.rows import MatrixRows, Rows, Targets
 from ..config.model import Settings
 from ..messages.events import Events

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..bayes import wire
 from ..bayes.arrays import Bools, Ints
-from ..bayes.fold import fold
+from ..bayes.delta import fold
 from ..bayes.model import Model
 from ..bayes.rows import Rows, Targets
 from ..bayes.tuning import fitting

@@ -11,9 +11,8 @@ from msgspec import Struct
 
 from streamnb import Classifier, ConfigError
 from streamnb.bayes.arrays import Floats, bounded, grown
-from streamnb.bayes.delta import FieldDelta, net
 from streamnb.bayes.families.family import Family, FieldTerms
-from streamnb.bayes.sums import Sums
+from streamnb.bayes.sums import FieldDelta, Sums, net
 from streamnb.config.families import FAMILIES, Traits
 from streamnb.reports.inspection import inspect
 from streamnb.reports.parameters import parameters

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from streamnb import Classifier
+from streamnb.bayes.sample import LeftOut
 from streamnb.bayes.tuning import fitting
-from streamnb.bayes.tuning.left_out import LeftOut
 from streamnb.features.encoder import Encoder
 from streamnb.features.registry import Registry
 from streamnb.messages.events import Events

@@ -16,10 +16,10 @@ from functools import cached_property
 import numpy as np
 
 from ..arrays import Classes, Floats, Ints, Keys, Records, inline, kernel, prefetch
-from ..delta import net
 from ..rows import Column
+from ..sample import LeftOut
+from ..sums import net
 from ..table.cells import Cells
-from ..tuning.left_out import LeftOut
 from .multinomial import Multinomial
 from .sparse import Sparse, SparseTerms
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ..arrays import Classes, Floats, Ints, Keys, Records, inline, kernel
-from ..delta import net
+from ..sums import net
 from ..table.cells import Cells
 from ..table.slots import SEEN
 from .sparse import Sparse, SparseTerms

@@ -1,5 +1,7 @@
 """The interface of a family. K is the number of classes in the state, and a class is an index among them."""
 
+import functools
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -7,15 +9,48 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import numpy as np
 from msgspec import Struct
 
-from ...config.model import Field
+from ...config.families import FAMILIES
+from ...config.model import Field, ModelConfig
 from ..arrays import Bools, Floats, Ints, Keys
-from ..delta import FieldDelta
-from ..reading import Reading
 from ..rows import ALL_ONES, Column, Rows
-from ..sums import Folding, Sums
-from ..tuning.left_out import LeftOut
+from ..sample import LeftOut
+from ..sums import FieldDelta, Folding, Sums
+from ..tuning.weights import Tuning
 
 NOT_WANTED: Floats = np.empty(0)
+MIN_SMOOTHING = 1e-10
+VARIANCE_SHARE = 1e-9
+
+
+class ModelOptions(Struct, frozen=True):
+    """Ways to read the sums that a configuration has no setting for. They are not stored."""
+
+    order: Ints | None = None
+    """The classes to score, as indices into the state's. By default those with any weight, sorted by label."""
+    prior: bool = True
+    """Without it, pi is zero and a score is a log likelihood."""
+    pools: bool = True
+    """A class that never had a sparse field takes the counts of all classes. Otherwise it has only smoothing."""
+    smoothing: Floats | None = None
+    """In place of the configuration's: one number, or one for each key of a multinomial or complement field."""
+    bins: Ints | None = None
+    """How many bins each dimension of a binned field has, seen or not. By default only those seen count."""
+    variance_share: float = VARIANCE_SHARE
+    """This share of a Gaussian field's largest variance is added to all of them."""
+
+
+class Reading(Struct, frozen=True):
+    """All that a field's scores depend on, apart from its sums. The fields of one version share it."""
+
+    model: ModelConfig
+    options: ModelOptions
+    tuning: Tuning
+    scale: float
+    """What a stored sum is multiplied by to give its worth as of the latest event."""
+    class_count: int
+    """K, the number of classes in the state."""
+    order: Ints
+    """Those of them that are scored."""
 
 
 class FieldTerms:
@@ -169,3 +204,10 @@ class Family(ABC, Generic[S, T]):
     ) -> Iterator[tuple[int, str, float]]:
         """For each of the K classes, up to `top` of these features that set it apart: class, text and nats."""
         return iter(())
+
+
+@functools.cache
+def family_named(name: str) -> type[Family[Any, Any]]:
+    module, _, attribute = FAMILIES[name].code.partition(":")
+    family: type[Family[Any, Any]] = getattr(importlib.import_module(module, __package__), attribute)
+    return family

@@ -9,12 +9,10 @@ from msgspec import Struct
 
 from ...config.model import Field
 from ..arrays import Floats, Ints, Keys, bounded, inline, kernel
-from ..delta import FieldDelta
-from ..reading import VARIANCE_SHARE
 from ..rows import Column, MatrixRows, Rows
-from ..sums import Folding
-from ..tuning.left_out import LeftOut
-from .family import Family, FieldTerms, Scorer, Scores
+from ..sample import LeftOut
+from ..sums import FieldDelta, Folding
+from .family import VARIANCE_SHARE, Family, FieldTerms, Scorer, Scores
 from .moments import MomentDelta, Moments, fold_moments
 
 MIN_VARIANCE = 1e-100

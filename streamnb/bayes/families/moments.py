@@ -4,8 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from ..arrays import Floats, Ints, Keys, bounded, grown, inline, kernel
-from ..delta import RESIDUE, FieldDelta, net
-from ..sums import Folding, Sums
+from ..sums import RESIDUE, FieldDelta, Folding, Sums, net
 
 
 class MomentDelta(Struct, FieldDelta, frozen=True, tag="moments"):

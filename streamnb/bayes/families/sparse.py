@@ -14,13 +14,12 @@ from msgspec import Struct
 
 from ...config.model import Field
 from ..arrays import Bools, Classes, Floats, Ints, Keys, Records, bounded, kernel, prefetch
-from ..delta import net
-from ..reading import MIN_SMOOTHING
 from ..rows import TEXT_GROUPS, Column
+from ..sample import LeftOut
+from ..sums import net
 from ..table.cells import Cells, Table
 from ..table.delta import fold_cells
-from ..tuning.left_out import LeftOut
-from .family import Family, FieldTerms, Scores
+from .family import MIN_SMOOTHING, Family, FieldTerms, Scores
 
 _AHEAD = np.uint64(8)
 

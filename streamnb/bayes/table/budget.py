@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Records, starts_of
-from ..delta import Delta, FieldDelta
+from ..delta import Delta
 from ..state import State
+from ..sums import FieldDelta
 from .delta import CellDelta
 
 # Pruning reads every cell, so it leaves room for a tenth more before it is needed again.

@@ -87,10 +87,6 @@ class Table(Sums):
         return int(self._tally[0]["cells"])
 
     @property
-    def table(self) -> "Table":
-        return self
-
-    @property
     def feature_count(self) -> int:
         return int(self.seen.sum())
 
@@ -255,6 +251,10 @@ class Table(Sums):
         for first in range(0, len(old.slots), layout.SEGMENT):
             features = first + np.flatnonzero(old.slots["count"][first : first + layout.SEGMENT])
             self._add(*old.cells_of(features), places, factor)
+
+
+def tables_among(fields: dict[str, Sums]) -> dict[str, Table]:
+    return {name: sums for name, sums in fields.items() if isinstance(sums, Table)}
 
 
 def _whole(slots: int) -> int:

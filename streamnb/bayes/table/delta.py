@@ -4,9 +4,8 @@ import numpy as np
 from msgspec import Struct
 
 from ..arrays import LARGEST_SUM, Classes, Floats, Ints, Keys, Records, bounded, grown, kernel
-from ..delta import FieldDelta
 from ..rows import Column
-from ..sums import Folding
+from ..sums import FieldDelta, Folding
 
 # An entry's tag is its class, plus this for a removal.
 _REMOVAL = 1 << 16

@@ -11,7 +11,7 @@ have been left are chained by size, through their first sum, and used again.
 import numpy as np
 
 from ..arrays import Classes, Floats, Ints, Keys, Records, inline, kernel, prefetch
-from ..delta import RESIDUE
+from ..sums import RESIDUE
 
 # A slot's `use`. A feature is seen while one of its sums is above zero. `stamp` dates its cached terms.
 FREE, UNSEEN, SEEN = 0, 1, 2

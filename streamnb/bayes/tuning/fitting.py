@@ -8,13 +8,11 @@ from msgspec.structs import replace
 
 from ...config.model import ModelConfig
 from ..arrays import Floats, Ints, starts_of
-from ..families.family import Family
-from ..families.registry import family_named
+from ..families.family import Family, family_named
 from ..model import Model
-from ..sample import Sample
+from ..sample import LeftOut, Sample
 from ..state import State
 from . import newton
-from .left_out import LeftOut
 from .weights import FEWEST_ROWS, THINNER, Tuning
 
 # With many classes, a row is scored only for its strongest rivals and a few random stand-ins for the rest.
