@@ -1,7 +1,10 @@
 """What the five estimators share: fitting, merging, and the way from scores to answers."""
 
+import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, Self, TypeVar
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,22 +13,23 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
-from ..bayes.arrays import Floats, Keys
+from ..bayes.arrays import Floats
 from ..bayes.delta import Delta, fold
+from ..bayes.families.family import MIN_SMOOTHING
 from ..bayes.model import Model
 from ..bayes.rows import Rows, Targets
 from ..config.model import Field
 from ..errors import ConfigError, EventError
 from ..messages.quoting import quoted
 from . import inputs
-from .inputs import FIELD, LabelArray, Matrix
+from .inputs import LabelArray, Matrix
 from .learned import Learned
 
 T = TypeVar("T")
 
 
 class lazy(Generic[T]):
-    """A learned attribute, worked out when it is first read. Predictions do not read it, so it is read-only."""
+    """A read-only attribute, worked out when it is first read and kept until the estimator learns more."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute, self.__doc__ = compute, compute.__doc__
@@ -33,17 +37,29 @@ class lazy(Generic[T]):
     def __get__(self, estimator: Any, owner: type | None = None) -> T:
         if estimator is None:
             return self  # type: ignore[return-value]
-        value: T = estimator._fitted().derived(self._compute.__name__, lambda: self._compute(estimator))
-        for array in value if isinstance(value, list) else [value]:
-            if isinstance(array, np.ndarray):
-                array.flags.writeable = False
-        return value
+        learned = estimator._fitted()
+        with learned.lock:
+            if self not in learned.derived:
+                learned.derived[self] = _read_only(self._compute(estimator))
+            value: T = learned.derived[self]
+            return value
 
     def __set__(self, estimator: Any, value: T) -> None:
         raise AttributeError(f"{self._compute.__name__} follows from what was learned, and cannot be set")
 
 
+def _read_only(value: T) -> T:
+    for array in value if isinstance(value, list) else [value]:
+        if isinstance(array, np.ndarray):
+            array.flags.writeable = False
+    return value
+
+
 class NaiveBayes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A subclass gives `_kind`, `_settle`, `_rows` and `_model`, and may add faster ways to fold and to score."""
+
+    _kind: ClassVar[tuple[Any, str]]
+    """The type and the family of the one field that X is learned as."""
     _learned: Learned
     _given_prior: Floats | None
     """None where the prior is the classes' shares."""
@@ -69,14 +85,13 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if not np.array_equal(own[key], theirs[key]):
                 raise ConfigError(f"{key} is {quoted(own[key])} here, but {quoted(theirs[key])} in the other")
 
-        def add() -> None:
+        with self._all_or_nothing():
             if afresh:
                 self.__dict__.update({key: value for key, value in theirs.items() if key not in own})
             learned = self._admit(np.sort(labels), None, afresh)
             for delta in deltas:
                 learned.add(replace(delta, labels=learned.names(labels)))
-
-        return self._all_or_nothing(add)
+        return self
 
     def predict(self, X: Any) -> LabelArray:
         best = [scores.argmax(axis=1) for scores in self._scores(self._checked(X), joint=False)]
@@ -108,9 +123,6 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse, tags.input_tags.positive_only = True, not self._signed
         return tags
 
-    def _field(self) -> Field:
-        raise NotImplementedError
-
     def _settle(self, classes: int) -> None:
         """Check the parameters and note them, `_given_prior` included, until the next fit."""
         raise NotImplementedError
@@ -118,8 +130,8 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _rows(self, X: Matrix) -> Rows:
         raise NotImplementedError
 
-    def _options(self) -> dict[str, Any]:
-        """Those of ModelOptions that the parameters decide."""
+    @lazy
+    def _model(self) -> Model:
         raise NotImplementedError
 
     def _check_values(self, X: Matrix, learning: bool) -> None:
@@ -149,26 +161,18 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         with self._learned.lock:
             return self._model.joint_log_likelihood(rows) if joint else self._model.relative_scores(rows)
 
-    @property
-    def _model(self) -> Model:
-        return self._learned.derived("model", lambda: self._learned.scorer(**self._options()))
-
-    def _feature_scores(self, keys: Keys) -> Floats:
-        """Shape (features, classes)."""
-        return np.ascontiguousarray(self._model.family(FIELD).feature_scores(keys))
-
     def _prior(self) -> Floats:
         weights = self._learned.class_weights
         return weights / weights.sum() if self._given_prior is None else self._given_prior
 
+    @lazy
     def _log_prior(self) -> Floats:
         with np.errstate(divide="ignore"):
             return np.log(self._prior())
 
     def _scores(self, X: Matrix, joint: bool) -> Iterator[Floats]:
         """A run of rows at a time. Unless `joint`, a row's scores may all be off by a constant."""
-        prior = self._learned.derived("prior", self._log_prior)
-        return (np.add(scores, prior, out=scores) for scores in self._log_likelihoods(X, joint))
+        return (np.add(scores, self._log_prior, out=scores) for scores in self._log_likelihoods(X, joint))
 
     def _table(self, X: Any, finish: Callable[[Floats], Floats], joint: bool = False) -> Floats:
         X = self._checked(X)
@@ -193,7 +197,7 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return X
 
     def _learn(self, X: Any, y: Any, classes: Any, sample_weight: Any, afresh: bool) -> Self:
-        def add() -> None:
+        with self._all_or_nothing():
             if afresh:
                 self.__dict__.pop("_learned", None)
             matrix, column = validate_data(
@@ -206,41 +210,57 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             labels, codes = inputs.distinct(column)
             listed = None if classes is None else inputs.distinct(np.asarray(classes).ravel())[0]
             learned = self._admit(labels, listed, afresh)
-            for delta in self._fold(
-                matrix, Targets(learned.names(labels), np.arange(len(codes)), codes, weights)
-            ):
+            targets = Targets(learned.names(labels), np.arange(len(codes)), codes, weights)
+            for delta in self._fold(matrix, targets):
                 learned.add(delta)
-
-        return self._all_or_nothing(add)
+        return self
 
     def _admit(self, labels: LabelArray, listed: LabelArray | None, afresh: bool) -> Learned:
         """Add the classes, unless they are refused. Nothing after this may refuse, since it cannot be undone."""
-        learned = Learned(self._field()) if afresh else self._learned
-        if learned.closed and listed is not None and listed.tolist() != learned.classes.tolist():
-            raise ConfigError(
-                f"classes is {quoted(listed.tolist())}, but was {quoted(learned.classes.tolist())} before"
-            )
-        classes = inputs.united(learned.classes, labels)
-        if learned.closed or listed is not None:
-            allowed = learned.classes if listed is None else listed
-            if extra := sorted(set(classes.tolist()) - set(allowed.tolist())):
-                raise EventError(
-                    f"the label {quoted(extra[0])} is not among the classes {quoted(allowed.tolist())}. "
-                    "List it, or leave `classes` out."
-                )
-            classes = allowed
+        if afresh:
+            self._learned = Learned(Field(*self._kind, size=self.n_features_in_))
+        classes = self._learned.classes_with(labels, listed)
         self._settle(len(classes))
-        learned.admit(classes)
-        learned.closed |= listed is not None
-        learned.forget()
-        self._learned = learned
-        return learned
+        self._learned.admit(classes, closed=listed is not None)
+        return self._learned
 
-    def _all_or_nothing(self, change: Callable[[], None]) -> Self:
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
         before = dict(vars(self))
         try:
-            change()
+            yield
         except BaseException:
             self.__dict__ = before
             raise
-        return self
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class DiscreteNB(NaiveBayes):
+    """The parameters and the prior that all but the Gaussian estimator have in common."""
+
+    alpha: Any = 1.0
+    force_alpha: bool = True
+    fit_prior: bool = True
+    class_prior: Any = None
+
+    _alpha_by_feature = False
+    """Whether `alpha` may be an array."""
+
+    @property
+    def class_log_prior_(self) -> Floats:
+        return self._log_prior
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = True
+        return tags
+
+    def _settle(self, classes: int) -> None:
+        alpha = inputs.alpha_of(self.alpha, self.n_features_in_ if self._alpha_by_feature else None)
+        if not inputs.flag("force_alpha", self.force_alpha) and alpha.min() < MIN_SMOOTHING:
+            warnings.warn(f"an alpha below {MIN_SMOOTHING:g} counts as {MIN_SMOOTHING:g}", stacklevel=5)
+        self._alpha = np.maximum(alpha, MIN_SMOOTHING)
+        fit_prior = inputs.flag("fit_prior", self.fit_prior)
+        self._given_prior = None if fit_prior else np.full(classes, 1 / classes)
+        if self.class_prior is not None:
+            self._given_prior = inputs.shares("class_prior", self.class_prior, classes)

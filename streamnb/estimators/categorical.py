@@ -1,20 +1,21 @@
 """The estimator for features that are category numbers."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from ..bayes.arrays import Floats, Ints, Keys, runs, starts_of
+from ..bayes.arrays import Floats, Ints, Keys, starts_of
+from ..bayes.model import Model
 from ..bayes.rows import ALL_ONES, BINNED_GROUPS, Rows
-from ..config.model import Field
 from ..errors import ConfigError, EventError
+from ..features.ragged import positions
 from ..messages.quoting import quoted
 from . import inputs, products
-from .base import lazy
-from .discrete import DiscreteNB
-from .inputs import Matrix
+from .base import DiscreteNB, lazy
+from .inputs import FIELD, Matrix
 
 # Every category up to a feature's highest takes room, seen or not.
 MAX_CATEGORIES = 1 << 24
@@ -22,21 +23,14 @@ _FEW_VALUES = 4096
 _SHIFT = np.uint64(BINNED_GROUPS.bit_length())
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class CategoricalNB(DiscreteNB):
     """For categories numbered from 0. One beyond `n_categories_` is skipped when predicting."""
 
-    def __init__(
-        self,
-        *,
-        alpha: float = 1.0,
-        force_alpha: bool = True,
-        fit_prior: bool = True,
-        class_prior: Any = None,
-        min_categories: Any = None,
-    ) -> None:
-        self.alpha, self.force_alpha = alpha, force_alpha
-        self.fit_prior, self.class_prior = fit_prior, class_prior
-        self.min_categories = min_categories
+    min_categories: Any = None
+
+    # A binned list is a categorical distribution in each dimension, and here a category is its own bin.
+    _kind = "number", "binned"
 
     @lazy
     def n_categories_(self) -> Ints:
@@ -56,23 +50,17 @@ class CategoricalNB(DiscreteNB):
 
     @lazy
     def feature_log_prob_(self) -> list[Floats]:
-        return self._by_feature(self._category_scores()[:-1].T)
+        return self._by_feature(self._category_scores.T)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.categorical = True
         return tags
 
-    def _field(self) -> Field:
-        # A binned list is a categorical distribution in each dimension, and here a category is its own bin.
-        return Field("number", "binned", size=self.n_features_in_)
-
     def _settle(self, classes: int) -> None:
         super()._settle(classes)
-        fewest, size = (
-            np.asarray(1 if self.min_categories is None else self.min_categories),
-            self.n_features_in_,
-        )
+        size = self.n_features_in_
+        fewest = np.asarray(1 if self.min_categories is None else self.min_categories)
         if (
             fewest.dtype.kind not in "iu"
             or fewest.shape not in ((), (1,), (size,))
@@ -94,7 +82,7 @@ class CategoricalNB(DiscreteNB):
 
     def _rows(self, X: Matrix, amounts: Floats = ALL_ONES) -> Rows:
         count, size = X.shape
-        categories = np.minimum(inputs.dense(X, np.float64), MAX_CATEGORIES).astype(np.int64)
+        categories = np.minimum(inputs.dense(X), MAX_CATEGORIES).astype(np.int64)
         keys = _keys(np.arange(size), categories).ravel()
         return inputs.rows_of(np.arange(count + 1) * size, keys, amounts, size)
 
@@ -104,30 +92,27 @@ class CategoricalNB(DiscreteNB):
         by_table = X.size >= _FEW_VALUES and products.pays(int(counts.sum()) * classes, X.size)
         for _, piece in inputs.pieces(X, max(X.shape[1], classes)):
             categories = piece.toarray() if issparse(piece) else piece
-            within = categories < counts
-            if not by_table:
-                yield self._score_rows(self._rows(categories, within.ravel().astype(np.float64)), joint)
-                continue
-            starts = starts_of(counts)
-            columns = np.where(
-                within, np.trunc(categories, dtype=np.float64) + starts[:-1], starts[-1]
-            ).astype(np.int32)
-            rows = np.arange(len(columns) + 1, dtype=np.int32) * np.int32(X.shape[1])
-            chosen = csr_array((np.ones(columns.size), columns.ravel(), rows), (len(columns), starts[-1] + 1))
-            yield products.scores(chosen, self._category_scores())
+            # A category that is unknown counts zero times.
+            amounts = (categories < counts).ravel().astype(np.float64)
+            if by_table:
+                table = self._category_scores
+                columns = np.minimum(categories, counts - 1).astype(np.int32)
+                columns += starts_of(counts)[:-1].astype(np.int32)
+                starts = np.arange(0, columns.size + 1, X.shape[1], dtype=np.int32)
+                one_hot = csr_array((amounts, columns.ravel(), starts), (len(columns), len(table)))
+                yield products.scores(one_hot, table)
+            else:
+                yield self._score_rows(self._rows(categories, amounts), joint)
 
+    @lazy
     def _category_scores(self) -> Floats:
-        """Shape (categories + 1, classes). The last row is zero, and stands for any that is unknown."""
+        """Shape (categories, classes)."""
+        keys = _keys(*positions(self.n_categories_))
+        return np.ascontiguousarray(self._model.family(FIELD).feature_scores(keys))
 
-        def compute() -> Floats:
-            counts = self.n_categories_
-            keys = _keys(np.repeat(np.arange(len(counts)), counts), runs(np.zeros_like(counts), counts))
-            return np.vstack([self._feature_scores(keys), np.zeros(len(self.classes_))])
-
-        return self._learned.derived("category scores", compute)
-
-    def _options(self) -> dict[str, Any]:
-        return super()._options() | {"bins": self.n_categories_}
+    @lazy
+    def _model(self) -> Model:
+        return self._learned.scorer(smoothing=np.atleast_1d(self._alpha), bins=self.n_categories_)
 
     def _by_feature(self, table: Floats) -> list[Floats]:
         return np.split(table, starts_of(self.n_categories_)[1:-1], axis=1)

@@ -1,27 +1,25 @@
 """The estimators whose score is linear in X."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csc_array, csr_array, issparse
 
-from ..bayes.arrays import Floats, Keys, starts_of
+from ..bayes.arrays import Floats, Keys
 from ..bayes.delta import Delta
+from ..bayes.model import Model
 from ..bayes.rows import ALL_ONES, Rows, Targets
 from ..bayes.table.delta import CellDelta
-from ..config.model import Field
-from ..errors import ConfigError, EventError
+from ..errors import EventError
 from ..messages.quoting import quoted
 from . import inputs, products
-from .base import lazy
-from .discrete import DiscreteNB
+from .base import DiscreteNB, lazy
 from .inputs import FIELD, Matrix
 
 
 class CountsNB(DiscreteNB):
-    _family: str
-
     @lazy
     def feature_count_(self) -> Floats:
         keys, classes, sums = self._learned.cells()
@@ -33,28 +31,15 @@ class CountsNB(DiscreteNB):
     def feature_log_prob_(self) -> Floats:
         return self._model.family(FIELD).theta(self._all_keys())
 
-    def _field(self) -> Field:
-        return Field("counts", self._family, size=self.n_features_in_)
-
     def _check_values(self, X: Matrix, learning: bool) -> None:
         inputs.check_values(X, type(self).__name__, self._signed or not learning)
-
-    def _checked_alpha(self) -> float | Floats:
-        if np.ndim(self.alpha) == 0:
-            return super()._checked_alpha()
-        alpha: Floats = np.array(self.alpha, np.float64)
-        if alpha.shape != (self.n_features_in_,):
-            raise ConfigError(f"alpha has shape {alpha.shape}, but X has {self.n_features_in_:,} features")
-        for bound in alpha.min(), alpha.max():
-            inputs.at_least_zero("an item of alpha", float(bound))
-        return alpha
 
     def _amounts(self, X: Matrix) -> Matrix:
         return X
 
     def _rows(self, X: Matrix) -> Rows:
         X = self._amounts(X)
-        X = X if issparse(X) else csr_array(inputs.dense(X, np.float64))
+        X = X if issparse(X) else csr_array(inputs.dense(X))
         starts, keys = inputs.flat(X.indptr, np.int64), inputs.flat(X.indices, np.uint64)
         return inputs.rows_of(starts, keys, inputs.flat(X.data, np.float64), X.shape[1])
 
@@ -64,7 +49,7 @@ class CountsNB(DiscreteNB):
         if not issparse(X):
             sums = np.zeros((count, X.shape[1]))
             for span, piece in inputs.pieces(X, max(X.shape[1] // count, 1)):
-                sums += _members(targets, span) @ inputs.dense(self._amounts(piece), np.float64)
+                sums += _members(targets, span) @ inputs.dense(self._amounts(piece))
             sums = sums.T
         elif products.pays(count * X.shape[1], X.nnz):
             sums = products.sums(self._amounts(X), targets.classes, targets.weights, count)
@@ -83,73 +68,58 @@ class CountsNB(DiscreteNB):
     def _log_likelihoods(self, X: Matrix, joint: bool) -> Iterator[Floats]:
         """A batch that is large beside the model is multiplied by a table of every feature's scores."""
         classes = len(self.classes_)
-        by_matrix = products.pays(classes * X.shape[1], X.size)
+        by_table = products.pays(classes * X.shape[1], X.size)
         for _, piece in inputs.pieces(X, classes if issparse(X) else max(X.shape[1], classes)):
-            if by_matrix:
-                empty_row = self._learned.derived("intercept", lambda: self._score_of(0))
-                scores = (products.scores if issparse(X) else np.dot)(self._amounts(piece), self._slopes())
-                scores += empty_row
-                yield scores
+            if by_table:
+                scores = products.scores(self._amounts(piece), self._slopes)
+                yield np.add(scores, self._intercept, out=scores)
             else:
                 yield self._score_rows(self._rows(piece), joint)
 
+    @lazy
+    def _model(self) -> Model:
+        return self._learned.scorer(smoothing=np.atleast_1d(self._alpha))
+
+    @lazy
     def _slopes(self) -> Floats:
         """Shape (features, classes)."""
-        return self._learned.derived("slopes", lambda: self._feature_scores(self._all_keys()))
+        return np.ascontiguousarray(self._model.family(FIELD).feature_scores(self._all_keys()))
+
+    @lazy
+    def _intercept(self) -> Floats:
+        return self._score_of(0)
 
     def _all_keys(self) -> Keys:
         return np.arange(self.n_features_in_, dtype=np.uint64)
 
     def _score_of(self, ones: int) -> Floats:
         """Of a row that begins with this many ones."""
-        row = inputs.rows_of(
-            np.array([0, ones]), np.arange(ones, dtype=np.uint64), ALL_ONES, self.n_features_in_
-        )
+        row = inputs.rows_of(np.array([0, ones]), self._all_keys()[:ones], ALL_ONES, self.n_features_in_)
         scores: Floats = self._score_rows(row, joint=True)[0]
         return scores
 
 
 def _members(targets: Targets, span: slice) -> Matrix:
     """Shape (classes, rows): each row's weight, in its class."""
-    classes, count = targets.classes[span], len(targets.labels)
-    rows = np.argsort(classes.astype(np.uint16), kind="stable")
-    starts = starts_of(np.bincount(classes, minlength=count))
-    # With 64-bit indices here, SciPy would copy those of the matrix that this one multiplies.
-    index = np.int32 if len(rows) < 2**31 else np.int64
-    return csr_array(
-        (targets.weights[span][rows], rows.astype(index), starts.astype(index)), (count, len(rows))
-    )
+    classes, weights = targets.classes[span], targets.weights[span]
+    return csc_array((weights, classes, np.arange(len(classes) + 1)), (len(targets.labels), len(classes)))
 
 
 class MultinomialNB(CountsNB):
     """For counts, such as those of words. `alpha` is one number, or one for each feature."""
 
-    _family = "multinomial"
-
-    def __init__(
-        self, *, alpha: Any = 1.0, force_alpha: bool = True, fit_prior: bool = True, class_prior: Any = None
-    ) -> None:
-        self.alpha, self.force_alpha = alpha, force_alpha
-        self.fit_prior, self.class_prior = fit_prior, class_prior
+    _kind = "counts", "multinomial"
+    _alpha_by_feature = True
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class ComplementNB(CountsNB):
     """For counts in classes of very unequal size. The prior plays no part, unless there is only one class."""
 
-    _family = "complement"
+    norm: bool = False
 
-    def __init__(
-        self,
-        *,
-        alpha: Any = 1.0,
-        force_alpha: bool = True,
-        fit_prior: bool = True,
-        class_prior: Any = None,
-        norm: bool = False,
-    ) -> None:
-        self.alpha, self.force_alpha = alpha, force_alpha
-        self.fit_prior, self.class_prior = fit_prior, class_prior
-        self.norm = norm
+    _kind = "counts", "complement"
+    _alpha_by_feature = True
 
     @lazy
     def feature_all_(self) -> Floats:
@@ -158,46 +128,32 @@ class ComplementNB(CountsNB):
 
     @lazy
     def feature_log_prob_(self) -> Floats:
-        return (self._slopes() / self._norms() if self._normed else self._slopes()).T
+        return (self._slopes / self._norms if self._normed else self._slopes).T
 
     def _settle(self, classes: int) -> None:
         super()._settle(classes)
         self._normed = inputs.flag("norm", self.norm)
 
-    def _log_prior(self) -> Floats:
-        return super()._log_prior() if len(self.classes_) == 1 else np.zeros(len(self.classes_))
-
+    @lazy
     def _norms(self) -> Floats:
         """The sum of each class's weights. With one feature that is 0, so 1 stands in."""
-        size = self.n_features_in_
-        return self._learned.derived("norms", lambda: self._score_of(size) if size > 1 else np.ones(1))
+        return self._score_of(self.n_features_in_) if self.n_features_in_ > 1 else np.ones(1)
 
-    def _log_likelihoods(self, X: Matrix, joint: bool) -> Iterator[Floats]:
-        for scores in super()._log_likelihoods(X, joint or self._normed):
-            yield scores / self._norms() if self._normed else scores
+    def _scores(self, X: Matrix, joint: bool) -> Iterator[Floats]:
+        for scores in self._log_likelihoods(X, joint or self._normed):
+            if self._normed:
+                scores /= self._norms
+            yield scores + self._log_prior if len(self.classes_) == 1 else scores
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class BernoulliNB(CountsNB):
     """For features that are present or absent. A value above `binarize` is present."""
 
-    _family = "bernoulli"
+    binarize: float | None = 0.0
+
+    _kind = "counts", "bernoulli"
     _signed = True
-
-    def __init__(
-        self,
-        *,
-        alpha: float = 1.0,
-        force_alpha: bool = True,
-        binarize: float | None = 0.0,
-        fit_prior: bool = True,
-        class_prior: Any = None,
-    ) -> None:
-        self.alpha, self.force_alpha = alpha, force_alpha
-        self.fit_prior, self.class_prior = fit_prior, class_prior
-        self.binarize = binarize
-
-    def _checked_alpha(self) -> float:
-        return inputs.at_least_zero("alpha", self.alpha)
 
     def _counting(self) -> dict[str, Any]:
         return super()._counting() | {"binarize": self.binarize}
@@ -215,13 +171,8 @@ class BernoulliNB(CountsNB):
             return X
         if not issparse(X):
             return (self.binarize < X).astype(np.float64)
-        X = _summed(X)
+        if not X.has_canonical_format:
+            # One cell may be held in several entries, and SciPy would add them up in the caller's own matrix.
+            X = X.copy()
+            X.sum_duplicates()
         return csr_array(((X.data > self.binarize).astype(np.float64), X.indices, X.indptr), X.shape)
-
-
-def _summed(X: Matrix) -> Matrix:
-    """A sparse matrix may hold one cell in several entries, and SciPy would tidy the caller's own."""
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    return X

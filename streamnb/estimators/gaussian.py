@@ -6,8 +6,8 @@ import numpy as np
 
 from ..bayes.arrays import Floats
 from ..bayes.families.gaussian import MIN_VARIANCE
+from ..bayes.model import Model
 from ..bayes.rows import Rows
-from ..config.model import Field
 from ..errors import ConfigError
 from . import inputs
 from .base import NaiveBayes, lazy
@@ -17,6 +17,7 @@ from .inputs import FIELD, Matrix
 class GaussianNB(NaiveBayes):
     """For real numbers. The model is that of a single fit, however the rows were batched."""
 
+    _kind = "number", "gaussian"
     _signed = True
     _single = False
     """Whether the first X was float32, as the learned attributes then are. The sums are always float64."""
@@ -42,9 +43,6 @@ class GaussianNB(NaiveBayes):
         largest_variance = (self._variances(1.0) - self._variances(0.0)).max()
         return max(self._variance_share * float(largest_variance), MIN_VARIANCE)
 
-    def _field(self) -> Field:
-        return Field("number", "gaussian", size=self.n_features_in_)
-
     def _settle(self, classes: int) -> None:
         self._variance_share = inputs.at_least_zero("var_smoothing", self.var_smoothing)
         self._given_prior = None if self.priors is None else inputs.shares("priors", self.priors, classes)
@@ -62,12 +60,11 @@ class GaussianNB(NaiveBayes):
     def _rows(self, X: Matrix) -> Rows:
         count, size = X.shape
         dimensions = np.tile(np.arange(size, dtype=np.uint64), count)
-        return inputs.rows_of(
-            np.arange(count + 1) * size, dimensions, inputs.dense(X, np.float64).ravel(), size
-        )
+        return inputs.rows_of(np.arange(count + 1) * size, dimensions, inputs.dense(X).ravel(), size)
 
-    def _options(self) -> dict[str, Any]:
-        return {"variance_share": self._variance_share}
+    @lazy
+    def _model(self) -> Model:
+        return self._learned.scorer(variance_share=self._variance_share)
 
     def _variances(self, share: float) -> Floats:
         return self._learned.scorer(variance_share=share).family(FIELD).other_parameters()["variance"]

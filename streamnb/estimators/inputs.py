@@ -31,8 +31,9 @@ def check_values(X: Matrix, owner: str, signed: bool) -> None:
     values = X.data if issparse(X) else X
     if not values.size or (values.dtype.kind in "bu") or (values.dtype.kind == "i" and signed):
         return
-    lowest, highest = float(values.min()), float(values.max()) if values.dtype.kind == "f" else 0
-    if not -LARGEST_VALUE <= lowest <= LARGEST_VALUE >= highest:
+    lowest = float(values.min())
+    highest = float(values.max()) if values.dtype.kind == "f" else lowest
+    if not -LARGEST_VALUE <= lowest <= highest <= LARGEST_VALUE:
         assert_all_finite(values, estimator_name=owner, input_name="X")
         raise EventError(
             f"X has {max(lowest, highest, key=abs):g}, but a number must be within ±{LARGEST_VALUE:g}"
@@ -80,25 +81,22 @@ def distinct(y: LabelArray) -> tuple[LabelArray, Ints]:
     return labels, codes
 
 
-def united(known: LabelArray, more: LabelArray) -> LabelArray:
-    if not len(known) or not len(more):
-        return known if len(known) else more
-    own, theirs = known.tolist(), more.tolist()
-    if set(own).issuperset(theirs):
-        return known
-    try:
-        sorted([own[0], theirs[0]])
-    except TypeError:
-        raise EventError(
-            f"the label {quoted(theirs[0])} is of another kind than the class {quoted(own[0])}"
-        ) from None
-    return np.union1d(known, more)
-
-
 def at_least_zero(name: str, value: Any) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) <= 1e50:
         raise ConfigError(f"{name} is {quoted(value)}, but must be a number from 0 to 1e50")
     return float(value)
+
+
+def alpha_of(value: Any, features: int | None) -> Floats:
+    """One number, or if `features` is given, maybe one for each of them."""
+    if features is None or np.ndim(value) == 0:
+        return np.array([at_least_zero("alpha", value)])
+    alpha: Floats = np.array(value, np.float64)
+    if alpha.shape != (features,):
+        raise ConfigError(f"alpha has shape {alpha.shape}, but X has {features:,} features")
+    for bound in alpha.min(), alpha.max():
+        at_least_zero("an item of alpha", float(bound))
+    return alpha
 
 
 def flag(name: str, value: Any) -> bool:
@@ -125,20 +123,20 @@ def pieces(X: Matrix, width: int) -> Iterator[tuple[slice, Matrix]]:
     step = max(_NUMBERS_AT_ONCE // width, 1)
     for first in range(0, X.shape[0], step):
         span = slice(first, first + step)
-        if step >= X.shape[0] or not issparse(X):
-            yield span, X if step >= X.shape[0] else X[span]
-        else:
-            # SciPy's own slicing tests every entry's column.
-            starts = X.indptr[first : first + step + 1]
-            held = slice(starts[0], starts[-1])
-            yield (
-                span,
-                csr_array((X.data[held], X.indices[held], starts - starts[0]), (len(starts) - 1, X.shape[1])),
-            )
+        yield span, X if step >= X.shape[0] else _rows_in(X, span)
 
 
-def dense(X: Matrix, dtype: type) -> NDArray[Any]:
-    return flat(X.toarray() if issparse(X) else X, dtype).reshape(X.shape)
+def _rows_in(X: Matrix, span: slice) -> Matrix:
+    if not issparse(X):
+        return X[span]
+    # SciPy's own slicing tests every entry's column.
+    starts = X.indptr[span.start : span.stop + 1]
+    held = slice(starts[0], starts[-1])
+    return csr_array((X.data[held], X.indices[held], starts - starts[0]), (len(starts) - 1, X.shape[1]))
+
+
+def dense(X: Matrix) -> Floats:
+    return flat(X.toarray() if issparse(X) else X, np.float64).reshape(X.shape)
 
 
 def flat(array: NDArray[Any], dtype: type) -> NDArray[Any]:

@@ -1,8 +1,7 @@
 """An estimator's sums, with the classes that they belong to and whatever has been worked out from them."""
 
 import threading
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +11,10 @@ from ..bayes.families.family import ModelOptions
 from ..bayes.model import Model
 from ..bayes.state import MAX_CLASSES
 from ..config.model import Field, ModelConfig, Settings
-from ..errors import EventError
+from ..errors import ConfigError, EventError
 from ..journal import export
+from ..messages.quoting import quoted
 from .inputs import FIELD, LabelArray
-
-T = TypeVar("T")
 
 
 class Learned:
@@ -30,13 +28,32 @@ class Learned:
         self.closed = False
         """Whether the caller has listed all the classes."""
         self.lock = threading.RLock()
-        self._derived: dict[str, Any] = {}
+        self.derived: dict[object, Any] = {}
+        """The values of the estimator's `lazy` attributes."""
 
-    def admit(self, classes: LabelArray) -> None:
-        """`classes` is sorted, and includes those that there are."""
-        known = len(self.classes)
+    def classes_with(self, labels: LabelArray, listed: LabelArray | None) -> LabelArray:
+        """What the classes would be after these labels, given the caller's list of them all, if any."""
+        if self.closed and listed is not None and listed.tolist() != self.classes.tolist():
+            raise ConfigError(
+                f"classes is {quoted(listed.tolist())}, but was {quoted(self.classes.tolist())} before"
+            )
+        classes, allowed = _united(self.classes, labels), self.classes if self.closed else listed
+        if allowed is not None:
+            if extra := set(classes.tolist()) - set(allowed.tolist()):
+                raise EventError(
+                    f"the label {quoted(min(extra))} is not among the classes {quoted(allowed.tolist())}. "
+                    "List it, or leave `classes` out."
+                )
+            classes = allowed
         if len(classes) > MAX_CLASSES:
             raise EventError(f"there are {len(classes):,} classes, and the most is {MAX_CLASSES:,}")
+        return classes
+
+    def admit(self, classes: LabelArray, closed: bool) -> None:
+        """Take what `classes_with` gave."""
+        known = len(self.classes)
+        self.closed |= closed
+        self.derived = {}
         if len(classes) > known:
             places = np.full(len(classes), -1)
             if known:
@@ -50,23 +67,12 @@ class Learned:
 
     def add(self, delta: Delta) -> None:
         self.model.merge(delta)
-        self.forget()
+        self.derived = {}
 
     def deltas(self) -> tuple[LabelArray, list[Delta]]:
         """A copy of the sums, and the labels in the order that the deltas have them."""
         with self.lock:
             return self.classes[np.argsort(self.places)], list(self.model.state.pieces())
-
-    def forget(self) -> None:
-        self._derived = {}
-
-    def derived(self, name: str, compute: Callable[[], T]) -> T:
-        """Computed when first wanted, and kept until the sums change."""
-        with self.lock:
-            if name not in self._derived:
-                self._derived[name] = compute()
-            value: T = self._derived[name]
-            return value
 
     @property
     def class_weights(self) -> Floats:
@@ -89,4 +95,19 @@ class Learned:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         exported, self.classes, places, self.closed = state
         self.model, self.places = export.loads(exported), np.array(places, np.int64)
-        self.lock, self._derived = threading.RLock(), {}
+        self.lock, self.derived = threading.RLock(), {}
+
+
+def _united(known: LabelArray, more: LabelArray) -> LabelArray:
+    if not len(known):
+        return more
+    own, theirs = known.tolist(), more.tolist()
+    if set(own).issuperset(theirs):
+        return known
+    try:
+        sorted([own[0], theirs[0]])
+    except TypeError:
+        raise EventError(
+            f"the label {quoted(theirs[0])} is of another kind than the class {quoted(own[0])}"
+        ) from None
+    return np.union1d(known, more)

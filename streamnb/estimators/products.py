@@ -4,6 +4,7 @@ A large table does not fit in the processor's cache. Unlike SciPy's products, th
 """
 
 import numpy as np
+from scipy.sparse import issparse
 
 from ..bayes.arrays import Floats, Ints, Records, kernel, prefetch
 from ..errors import EventError
@@ -28,7 +29,7 @@ def sums(X: Matrix, classes: Ints, weights: Floats, count: int) -> Floats:
 
 def scores(X: Matrix, table: Floats) -> Floats:
     """`X @ table`."""
-    if table.size <= _CACHED_TABLE:
+    if table.size <= _CACHED_TABLE or not issparse(X):
         return np.asarray(X @ table)
     product = np.zeros((X.shape[0], table.shape[1]))
     _add_from_table(*_arrays(X), table.ravel(), product)
