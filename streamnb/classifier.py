@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any, Self, TypeVar, overload
 
 import numpy as np
+from msgspec.structs import replace
 
 from .bayes.arrays import Floats
 from .bayes.delta import Delta
@@ -16,6 +17,7 @@ from .bayes.rows import Rows
 from .bayes.tuning import fitting
 from .config.model import Settings
 from .config.section import build
+from .config.spelling import spelling_in
 from .errors import ConfigError, NoModelError
 from .features.encoder import Encoder
 from .features.field_types import field_types
@@ -105,6 +107,7 @@ class Classifier:
     def merge(self, other: "Classifier") -> Self:
         """Add all that another classifier has learned, as if this one had seen its events too.
 
+        A class that this one spells another way, as "true" for "True", is added to this one's.
         Raises ConfigError, and changes nothing, if the two count differently or this one would refuse a class.
         """
         with other._reading:
@@ -118,8 +121,10 @@ class Classifier:
             ]
             if differing:
                 raise ConfigError(f"the two classifiers count differently: {', '.join(sorted(differing))}")
-            self._admit(labels, sizes)
-            self._add(pieces)
+            known = set(self._model.state.labels)
+            same = {label: name for label in labels if (name := spelling_in(known, label)) in known}
+            self._admit([label for label in labels if label not in same], sizes)
+            self._add(_relabeled(piece, same) for piece in pieces)
         return self
 
     @overload
@@ -203,10 +208,9 @@ class Classifier:
     def __setstate__(self, exported: bytes) -> None:
         self._hold(export.loads(exported))
 
-    def _admit(self, labels: list[str], sizes: dict[str, int]) -> None:
-        """Hold another classifier's classes and sizes to the rules that `learn` holds events to."""
+    def _admit(self, new: list[str], sizes: dict[str, int]) -> None:
+        """Hold another classifier's new classes and sizes to the rules that `learn` holds events to."""
         model, settings = self._model, self._model.settings
-        new = [label for label in labels if model.state.place_of(label) < 0]
         refused: Refused = {}
         events = Events.of([{settings.model.label: label} for label in new])
         BatchLabels(events, settings, Registry(len(new), labels=new), refused)
@@ -252,3 +256,11 @@ class Classifier:
         return given.in_kind(
             [dict(zip(classes, row, strict=True)) for classes, part in parts for row in part.tolist()]
         )
+
+
+def _relabeled(delta: Delta, names: Mapping[str, str]) -> Delta:
+    def renamed(labels: list[str]) -> list[str]:
+        return [names.get(label, label) for label in labels]
+
+    sample = delta.sample and replace(delta.sample, labels=renamed(delta.sample.labels))
+    return replace(delta, labels=renamed(delta.labels), sample=sample)

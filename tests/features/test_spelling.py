@@ -9,12 +9,13 @@ from streamnb.config.files import FileOptions
 from streamnb.config.service import ScorerConfig
 from streamnb.config.spelling import canonical
 from streamnb.features.encoder import Encoder
+from streamnb.features.registry import Registry
 from streamnb.files.read.reader import read
 from streamnb.journal.registry import SharedRegistry
 from streamnb.messages.events import Events
 from streamnb.reports.predictions import answer
 from tests.journal.steps import teach
-from tests.states import sums
+from tests.states import assert_same_sums, sums
 from workers.merger.worker import Merger
 from workers.scorer.worker import Scorer
 from workers.trainer.worker import Trainer
@@ -83,6 +84,32 @@ def test_a_class_that_exists_keeps_its_spelling_and_takes_the_others(embedded, s
     SharedRegistry(journal, journal.header(), 10).register({}, [stored])
     teach(embedded, [{"label": label, "text": "yes"} for label in (plain, str(plain), stored)])
     assert embedded.status()["classes"] == {stored: 3, "other": 1}
+
+
+def spelling_as_written(labels, **settings):
+    """A classifier whose classes are these labels to the letter, as they may be in one that was stored."""
+    classifier = Classifier({"text": "text", "x": "number"}, **settings)
+    events = Events.of([{"label": label, "text": f"w{len(label)}", "x": len(label)} for label in labels])
+    encoder = Encoder(classifier.model.settings)
+    classifier.model.merge(encoder.fold(encoder.labeled(events, Registry(9, labels=labels))))
+    assert classifier.classes == sorted(set(labels))
+    return classifier
+
+
+@pytest.mark.parametrize(
+    ("own", "theirs", "merged"),
+    [
+        (["true"], ["True"], ["true", "true"]),
+        (["True"], ["true"], ["True", "True"]),
+        (["true"], ["True", "TRUE", "true"], ["true"] * 4),
+        (["true"], ["False"], ["true", "False"]),
+    ],
+)
+def test_a_merge_joins_the_spellings_of_a_class(own, theirs, merged):
+    classifier = spelling_as_written(own, limits={"classes": len(set(merged))})
+    model = classifier.merge(spelling_as_written(theirs)).model
+    assert_same_sums(model, spelling_as_written(merged).model)
+    assert sorted(model.state.reservoir.sample().labels) == sorted(merged)
 
 
 def test_late_labels(embedded):
