@@ -53,9 +53,7 @@ class NumberField(FieldType):
         return named
 
     def key_of(self, feature: Any) -> Keys:
-        """A bin is named by a number in it, or in a list by (dimension, number). Otherwise, name a dimension."""
-        if not self._binned:
-            return np.array([operator.index(feature)], np.int64).view(np.uint64)
+        """A bin is named by a number in it, or in a list by (dimension, number)."""
         dimension, value = feature if isinstance(feature, tuple) else (0, feature)
         if not (math.isfinite(value) and 0 <= operator.index(dimension) <= BINNED_GROUPS):
             return np.empty(0, np.uint64)

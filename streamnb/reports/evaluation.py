@@ -93,7 +93,7 @@ class Evaluation:
             for (rows, labels), changes in zip_longest(self._held_out(), amended):
                 self._tally.add(self._outcomes(*_amend(rows, labels, changes)))
         if not (report := self._tally.report()):
-            why = f": a hold-out needs {HELD_OUT_EVERY} rows of a class" * bool(self._held_sizes)
+            why = f": a hold-out needs {HELD_OUT_EVERY} rows of a class" if self._held_sizes else ""
             raise NoModelError(f"too few rows to test on{why}")
         return report
 
@@ -132,7 +132,9 @@ class _Corrections:
 
     def __init__(self) -> None:
         self._batches: list[tuple[Rows, Targets, Bools]] = []
+        """The corrections, and which of their rows a held-out row has claimed."""
         self._waiting: dict[tuple[int, str], list[tuple[Bools, int, str | None]]] = {}
+        """By a row's hash and old label: its batch's claims, its place among them, and its new label."""
 
     def __bool__(self) -> bool:
         return bool(self._batches)

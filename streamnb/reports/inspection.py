@@ -33,41 +33,28 @@ class Inspection(Struct):
 
 
 def inspect(model: Model, top: int = 10) -> Inspection:
+    state, terms = model.view, model.terms
     found: dict[int, list[Telling]] = defaultdict(list)
     for name in model.settings.model.fields:
         # Only the sampled rows' features have names, but a feature that tells much is seldom rare.
-        names, state = Theta(model, name).names(), model.view
-        for place, feature, strength in model.family(name).telling(
-            names, top, state.net_weights, state.examples
-        ):
+        family, names = model.family(name), Theta(model, name).names()
+        for place, feature, strength in family.telling(names, top, state.net_weights, state.examples):
             found[place].append(Telling(name, feature, strength))
-    classes = [
-        ClassView(label, weight, pi, sorted(found[place], key=lambda telling: -telling.strength)[:top])
-        for label, place, weight, pi in zip(
-            model.classes,
-            model.terms.order.tolist(),
-            model.class_weights.tolist(),
-            model.pi.tolist(),
-            strict=True,
-        )
-    ]
-    return Inspection(
-        classes, model.terms.tuning.changes >= 0, model.terms.tuning.fields, list(_warnings(model, classes))
-    )
+    best = [sorted(found[place], key=lambda one: -one.strength)[:top] for place in terms.order.tolist()]
+    classes = list(map(ClassView, model.classes, model.class_weights.tolist(), model.pi.tolist(), best))
+    warnings = list(_warnings(model, classes))
+    return Inspection(classes, terms.tuning.changes >= 0, terms.tuning.fields, warnings)
 
 
 def _warnings(model: Model, classes: list[ClassView]) -> Iterator[str]:
     state, settings = model.view, model.settings.model
-    unit = (
-        float(state.net_weights.sum()) / max(state.examples, 1)
-        if settings.weight and not state.forgets
-        else 1
-    )
+    weighted = settings.weight and not state.forgets
+    row_weight = float(state.net_weights.sum()) / max(state.examples, 1) if weighted else 1
     if len(classes) == 1:
         yield f'"{classes[0].label}" is the only class, so it is every answer'
     for view in classes:
-        if view.weight < FEW_EXAMPLES * unit:
-            yield f'"{view.label}" has too few examples ({view.weight / unit:.3g}) to be learned well'
+        if view.weight < FEW_EXAMPLES * row_weight:
+            yield f'"{view.label}" has too few examples ({view.weight / row_weight:.3g}) to be learned well'
     for name, sums in state.fields.items():
         if sums.is_empty():
             yield f'no labeled event has had the field "{name}"'

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
+from ..bayes.arrays import Bools
 from ..bayes.delta import Delta
 from ..bayes.model import Model
 from .quality import Outcomes, Report, Tally, outcomes
@@ -39,7 +40,7 @@ class LiveQuality(Struct):
     drift: bool = False
     """Accuracy fell significantly within those rows."""
     last_drift_s: float | None = None
-    history: list[QualityPoint] = msgspec.field(default_factory=list)
+    history: list[QualityPoint] = []
     window: Outcomes = msgspec.field(default_factory=Outcomes)
     rows_since_drift: int = WINDOW_ROWS
 
@@ -47,9 +48,6 @@ class LiveQuality(Struct):
 class Monitor:
     def __init__(self, quality: LiveQuality) -> None:
         self._quality = quality
-        self._right = np.array(
-            [t == g for t, g in zip(quality.window.truths, quality.window.guesses, strict=True)], bool
-        )
         self._allowance, self._allowed_at_s = float(_BURST_ROWS), time.monotonic()
         self._fell = False
         self.has_news = False
@@ -68,13 +66,11 @@ class Monitor:
         rows = sample.rows.part(0, _ROWS_PER_DELTA)
         # Scoring a handful of rows costs as much as scoring fifty.
         self._allowance -= max(rows.count, 50)
-        found = outcomes(model, rows, sample.labels[: rows.count])
-        quality = self._quality
+        quality, found = self._quality, outcomes(model, rows, sample.labels[: rows.count])
         quality.window.extend(found, WINDOW_ROWS)
-        right = [truth == guess for truth, guess in zip(found.truths, found.guesses, strict=True)]
-        self._right = np.append(self._right, np.array(right, bool))[-WINDOW_ROWS:]
-        quality.rows_since_drift += len(right)
-        if any(_fell(self._right[:-rows], self._right[-rows:]) for rows in _RECENT_ROWS):
+        quality.rows_since_drift += len(found.truths)
+        hits = quality.window.hits()
+        if any(_fell(hits[:-recent], hits[-recent:]) for recent in _RECENT_ROWS):
             self._fell |= quality.rows_since_drift >= WINDOW_ROWS // 2
             quality.rows_since_drift, quality.last_drift_s = 0, time.time()
         self.has_news = True
@@ -84,16 +80,8 @@ class Monitor:
         quality.report = report = Tally().add(quality.window).report()
         quality.drift = quality.rows_since_drift < WINDOW_ROWS // 2
         if report:
-            point = QualityPoint(
-                time.time(),
-                examples,
-                report.accuracy,
-                report.macro_f1,
-                report.log_loss,
-                report.ece,
-                self._fell,
-            )
-            quality.history.append(point)
+            figures = report.accuracy, report.macro_f1, report.log_loss, report.ece
+            quality.history.append(QualityPoint(time.time(), examples, *figures, self._fell))
         if len(quality.history) > _HISTORY_POINTS:
             # The older half is thinned, so the history reaches ever further back. Drift marks stay.
             older, newer = quality.history[: _HISTORY_POINTS // 2], quality.history[_HISTORY_POINTS // 2 :]
@@ -103,13 +91,14 @@ class Monitor:
         return quality
 
 
-def _fell(before: np.ndarray, after: np.ndarray) -> bool:
+def _fell(before: Bools, after: Bools) -> bool:
     if len(before) < 100 or before.mean() - after.mean() < _LEAST_FALL:
         return False
-    return 2 * (_fit(before) + _fit(after) - _fit(np.append(before, after))) > _LEAST_STATISTIC
+    apart = _log_likelihood(before) + _log_likelihood(after)
+    return 2 * (apart - _log_likelihood(np.append(before, after))) > _LEAST_STATISTIC
 
 
-def _fit(right: np.ndarray) -> float:
-    """The log likelihood of these hits and misses at their own rate."""
+def _log_likelihood(right: Bools) -> float:
+    """Of these hits and misses at their own rate."""
     hits = int(right.sum())
     return sum(count * math.log(count / len(right)) for count in (hits, len(right) - hits) if count)

@@ -1,12 +1,14 @@
 """How good predictions were, against the labels that they should have had."""
 
 import math
+import operator
 from collections import Counter
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 
+from ..bayes.arrays import Bools
 from ..bayes.model import Model
 from ..bayes.rows import Rows
 
@@ -17,10 +19,13 @@ _SCORES_AT_ONCE = 1 << 20
 
 
 class Outcomes(Struct):
-    truths: list[str] = msgspec.field(default_factory=list)
-    guesses: list[str] = msgspec.field(default_factory=list)
-    confidences: list[float] = msgspec.field(default_factory=list)
-    losses: list[float] = msgspec.field(default_factory=list)
+    truths: list[str] = []
+    guesses: list[str] = []
+    confidences: list[float] = []
+    losses: list[float] = []
+
+    def hits(self) -> Bools:
+        return np.fromiter(map(operator.eq, self.truths, self.guesses), bool, len(self.truths))
 
     def extend(self, more: "Outcomes", keep: int | None = None) -> None:
         for own, theirs in zip(msgspec.structs.astuple(self), msgspec.structs.astuple(more), strict=True):
@@ -91,13 +96,11 @@ class Tally:
         self._loss = 0.0
 
     def add(self, more: Outcomes) -> "Tally":
-        pairs = list(zip(more.truths, more.guesses, strict=True))
-        self._pairs.update(pairs)
+        self._pairs.update(zip(more.truths, more.guesses, strict=True))
         self._loss += sum(more.losses)
         confidences = np.array(more.confidences)
         bins = np.clip(np.ceil(confidences * BINS) - 1, 0, BINS - 1).astype(int)
-        right = np.array([truth == guess for truth, guess in pairs], float)
-        self._bins += [np.bincount(bins, amounts, BINS) for amounts in (None, confidences, right)]
+        self._bins += [np.bincount(bins, amounts, BINS) for amounts in (None, confidences, more.hits())]
         return self
 
     def report(self) -> Report | None:

@@ -1,4 +1,4 @@
-"""A field's theta, with the names of its features."""
+"""A model's parameters: each field's theta with the names of its features, and all of them as plain values."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..bayes.arrays import Floats, Keys
+from ..bayes.families.family import Family
 from ..bayes.model import Model
 from ..features.field_types import field_type
 from ..features.tokens import index_keys
-from ..messages.plain_values import name_of
 
 
 class FeatureName(str):
@@ -24,10 +24,12 @@ class Theta:
     """One field's parameters, with a row for each class in sorted order and a column for each feature.
 
     They are log probabilities, negated for complement, or for a Gaussian field the means. `theta["word"]`
-    gives one feature's column, and `numpy.asarray(theta)` all of them. A Gaussian feature is asked for by its
-    dimension, and a binned one by a number, or in a list by (dimension, number).
+    gives one feature's column, and `numpy.asarray(theta)` all of them. Gaussian features are asked for by
+    dimension, as in an array, so `theta[-1]` and `theta[:2]` work. A binned one is asked for by a number, or in
+    a list by (dimension, number). A counts field with a size gives any unseen name its smoothed probability.
 
-    `in`, `len` and iteration are over the features, as for a dict. One that cannot be named is shown by its key.
+    `in` says whether indexing works. `len` and iteration are over the matrix's columns, and a feature that cannot
+    be named is shown by its key.
     """
 
     def __init__(self, model: Model, name: str) -> None:
@@ -35,12 +37,13 @@ class Theta:
         self._type = field_type(model.settings.model, name)
 
     def __getitem__(self, feature: Any) -> Floats:
-        if not len(keys := self._find(feature)):
+        if (keys := self._find(feature)) is None:
             raise KeyError(feature)
-        return self._model.family(self._name).theta(keys)[:, 0]
+        columns = self._family.theta(keys.ravel())
+        return columns if keys.ndim else columns[:, 0]
 
     def __contains__(self, feature: object) -> bool:
-        return bool(len(self._find(feature)))
+        return self._find(feature) is not None
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -58,6 +61,10 @@ class Theta:
             yield name
 
     @property
+    def _family(self) -> Family[Any, Any]:
+        return self._model.family(self._name)
+
+    @property
     def positions(self) -> int:
         """How many features the field has by its size alone, seen or not."""
         return self._model.view.fields[self._name].size if self._type.indexed else 0
@@ -66,26 +73,24 @@ class Theta:
     def keys(self) -> Keys:
         """The key behind each column of the matrix: positions in order, then every other feature seen."""
         positions = index_keys(np.arange(self.positions))
-        return np.concatenate(
-            [positions, np.setdiff1d(self._model.family(self._name).seen_keys(), positions)]
-        )
+        return np.concatenate([positions, np.setdiff1d(self._family.seen_keys(), positions)])
 
     @property
     def variance(self) -> Floats:
         """Of a Gaussian field."""
-        others = self._model.family(self._name).other_parameters()
+        others = self._family.other_parameters()
         if "variance" not in others:
             raise AttributeError(f"a {self._type.field.family} field has no variance")
         return others["variance"]
 
     def matrix(self) -> Floats:
-        return self._model.family(self._name).theta(self.keys)
+        return self._family.theta(self.keys)
 
     def names(self, keys: Keys | None = None) -> dict[int, str]:
         """Key to name, for these keys or else for all. A hashed feature has a name only if a sampled row has it."""
         sums, values = self._model.view.fields[self._name], []
         if not self._type.named_by_values:
-            keys = self._model.family(self._name).seen_keys() if keys is None else keys
+            keys = self._family.seen_keys() if keys is None else keys
         elif sample := self._model.view.reservoir.sample():
             values = [msgspec.msgpack.decode(packed).get(self._name) for packed in sample.values if packed]
         names = self._type.names(values, np.empty(0, np.uint64) if keys is None else keys, sums.size)
@@ -93,19 +98,52 @@ class Theta:
             names |= zip(index_keys(np.arange(count)).tolist(), map(str, range(count)), strict=True)
         return names
 
-    def _find(self, feature: Any) -> Keys:
-        """The feature's key in an array, which is empty if theta has no column for it."""
+    def _find(self, feature: Any) -> Keys | None:
+        """The feature's key, with no axis, or the keys of several Gaussian dimensions. None if it has no column."""
         try:
+            if self._type.field.traits.dense:
+                keys = np.asarray(self._family.seen_keys()[feature,])
+                return keys if keys.ndim <= 1 else None
             named = isinstance(feature, FeatureName)
             keys = np.array([feature.key], np.uint64) if named else self._type.key_of(feature)
-            name = name_of(feature) if self.positions else ""
-            is_position = name.isdecimal() and name == str(int(name)) and int(name) < self.positions
-        except (TypeError, ValueError, OverflowError):
-            return np.empty(0, np.uint64)
-        return keys if is_position else keys[self._model.family(self._name).has_seen(keys)]
+        except (TypeError, ValueError, OverflowError, IndexError):
+            return None
+        return keys.reshape(()) if self.positions or self._family.has_seen(keys).any() else None
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Any:
         return np.asarray(self.matrix(), dtype)
 
     def __repr__(self) -> str:
         return f"<theta of {self._name!r}: {self._type.field.family}, {len(self._model.classes)} classes>"
+
+
+def parameters(model: Model, max_values: int) -> dict[str, Any]:
+    """Each field's theta has a row for each label and a column for each of its `features`.
+
+    A field with more than `max_values` of them gives its commonest features, and counts the rest in `omitted`.
+    """
+    most = max(max_values // max(len(model.classes), 1), 1)
+    fields = {name: _field(model, name, most) for name in model.settings.model.fields}
+    return {
+        "labels": model.classes,
+        "pi": model.pi.tolist(),
+        "theta": {name: field.pop("theta") for name, field in fields.items()},
+        "fields": fields,
+    }
+
+
+def _field(model: Model, name: str, most: int) -> dict[str, Any]:
+    field, family, theta = model.settings.model.fields[name], model.family(name), Theta(model, name)
+    facts: dict[str, Any] = {"type": field.type, "family": field.family}
+    if field.traits.dense:
+        others = {what: values.tolist() for what, values in family.other_parameters().items()}
+        return facts | {"theta": theta.matrix().tolist()} | others
+    every = theta.keys if 0 < theta.positions <= most else family.seen_keys()
+    keys = every[:most]
+    names = theta.names(keys)
+    return facts | {
+        "theta": family.theta(keys).tolist(),
+        "features": [names.get(key) for key in keys.tolist()],
+        "keys": [f"{key:016x}" for key in keys.tolist()],
+        "omitted": max(theta.positions, len(every)) - len(keys),
+    }

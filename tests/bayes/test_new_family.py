@@ -15,7 +15,7 @@ from streamnb.bayes.families.family import Family, FieldTerms
 from streamnb.bayes.sums import FieldDelta, Sums, net
 from streamnb.config.families import FAMILIES, Traits
 from streamnb.reports.inspection import inspect
-from streamnb.reports.parameters import parameters
+from streamnb.reports.theta import parameters
 
 
 class WaitDelta(Struct, FieldDelta, frozen=True, tag="waits"):

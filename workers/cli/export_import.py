@@ -29,7 +29,7 @@ def export(
 
     from streamnb.journal import export
     from streamnb.journal.replica import Replica
-    from streamnb.reports.parameters import parameters
+    from streamnb.reports.theta import parameters
 
     if file == "-" and not as_json:
         raise ConfigError("name a FILE to write, or pass --json")
