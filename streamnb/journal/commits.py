@@ -46,7 +46,7 @@ class Journal:
         return header
 
     def adopt(self, header: Header, topic: str, offsets: dict[int, int]) -> None:
-        """Turn trainers to a topic, where those of these partitions that they have never read begin."""
+        """Make this the topic that trainers read. Partitions that they have never read begin at `offsets`."""
         coverage = header.coverage.reading(topic, offsets)
         known = offset_values(header.coverage.next_offsets)
         new = {key: value for key, value in offset_values(coverage.next_offsets).items() if key not in known}

@@ -161,10 +161,10 @@ class Checks:
 
     def _resumed_from(self) -> dict[int, int]:
         """Where trainers would go on: the stored offsets or, for a lost store, where the group began."""
-        origins = TrainerGroup(self._backend).start_offsets()
+        noted = TrainerGroup(self._backend).start_offsets()
         if self._header and self._header.topic:
             return self._header.offsets
-        return origins if self._store_was_read else {}
+        return noted if self._store_was_read else {}
 
     def _rights(self, kind: Resource, name: str, needed: str) -> Iterator[Finding]:
         rights = self._backend.broker.rights(kind, name)
