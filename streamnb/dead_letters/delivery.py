@@ -10,8 +10,9 @@ from ..broker.protocol import Batch, Headers, Message, Offsets
 from ..broker.timer import Timer
 from ..config.messages import PLAIN_HEADER
 from ..errors import StreamnbError
-from ..journal import format1_rows, identities
+from ..journal import identities
 from ..journal.backend import Backend
+from ..journal.migration.tags import FILE_HEADER
 from ..messages.decoded import PlacedRefusal
 from ..messages.parsing import list_items
 from .copies import REPLAY
@@ -22,7 +23,7 @@ CUT = PREFIX + "cut"
 WITHHELD = PREFIX + "withheld"
 """On a letter that lacks the sender's "payload", or only the key and "headers"."""
 
-_OWN_HEADERS = PREFIX, REPLAY, identities.HEADER, format1_rows.FILE_HEADER
+_OWN_HEADERS = PREFIX, REPLAY, identities.HEADER, FILE_HEADER
 _LETTERS_PER_SEND = 1000
 # Each letter from a list repeats the message's key and headers, so large ones go with the first few only.
 _SMALL_ENVELOPE_BYTES = 1024

@@ -12,9 +12,9 @@ import numpy as np
 from ..broker.batches import header_values
 from ..config.model import ModelConfig
 from ..journal import files
-from ..journal.format1_rows import Tags
 from ..journal.header import Skip
 from ..journal.identities import HEADER, Identity, accepted_rows, decode_identity
+from ..journal.migration.tags import Tags
 from ..journal.records import SOURCES
 from ..journal.row_sets import RowSet
 from ..messages.parsing import list_items

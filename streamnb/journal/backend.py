@@ -66,9 +66,9 @@ class Backend:
         if not needs_migration(meta):
             return meta
         # It is rarely needed, and slow to import.
-        from . import migration
+        from .migration import stages
 
-        return migration.migrated(self, meta) if self._migrates else migration.foreseen(self, meta)
+        return stages.migrated(self, meta) if self._migrates else stages.foreseen(self, meta)
 
     def fit_config(self) -> Config:
         """From now on, `config` has the stored model's value for each fold setting that it leaves out."""

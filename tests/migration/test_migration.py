@@ -9,8 +9,9 @@ from itertools import count
 import pytest
 import redis
 
-from streamnb.journal import checkpoints, migration, snapshots
+from streamnb.journal import checkpoints, snapshots
 from streamnb.journal.backend import Backend
+from streamnb.journal.migration import stages
 from streamnb.journal.records import CARRIED, SOURCES
 from streamnb.journal.replica import Replica
 from streamnb.store.protocol import META, Change, Conflict
@@ -161,7 +162,7 @@ def test_each_version_carries_what_was_read_for_it(load, scenario, monkeypatch):
     def read(offsets):
         return {"read": b"%d" % sum(offsets.values())}
 
-    monkeypatch.setattr(migration._Migration, "_further_carried", lambda _, __, at: {SOURCES: read(at)})
+    monkeypatch.setattr(stages._Migration, "_further_carried", lambda _, __, at: {SOURCES: read(at)})
     with load(scenario) as here:
         journal = here.backend.journal
         for snapshot in snapshots.listing(journal):

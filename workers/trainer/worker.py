@@ -18,9 +18,9 @@ from streamnb.ingest.intake import Filter, Intake, Write
 from streamnb.journal.backend import Backend
 from streamnb.journal.commits import CAUGHT_UP
 from streamnb.journal.contents import raw
-from streamnb.journal.format1_rows import Tags
 from streamnb.journal.header import COVERAGE, Header
 from streamnb.journal.identities import CaughtUp
+from streamnb.journal.migration.tags import Tags
 from streamnb.journal.positions import Positions
 from streamnb.journal.records import Commit
 from streamnb.journal.registry import SharedRegistry

@@ -18,15 +18,14 @@ import msgspec
 from msgspec import Raw, Struct, field
 from msgspec.structs import asdict, replace
 
-from ..broker.protocol import Broker, Offsets
-from ..config.service import Config
-from ..errors import ConfigError, FormatError
-from ..store.protocol import LOG_BYTES, META, Change, Conflict, Store, by_key, by_table, sequence
-from . import checkpoints
-from .commits import MetaTable
-from .coverage import Coverage
-from .format1_rows import OLD_TABLES, Extent, OldRows
-from .header import (
+from ...broker.protocol import Broker, Offsets
+from ...config.service import Config
+from ...errors import ConfigError, FormatError
+from ...store.protocol import LOG_BYTES, META, Change, Conflict, Store, by_key, by_table, sequence
+from .. import checkpoints
+from ..commits import MetaTable
+from ..coverage import Coverage
+from ..header import (
     DELTAS,
     MIGRATING,
     UPDATES,
@@ -38,7 +37,7 @@ from .header import (
     needs_migration,
     offset_values,
 )
-from .records import (
+from ..records import (
     FORMAT_VERSION,
     IMPORTS,
     LABEL_COMMITS,
@@ -50,7 +49,8 @@ from .records import (
     Update,
     decoded,
 )
-from .snapshots import Snapshot
+from ..snapshots import Snapshot
+from .tags import OLD_TABLES, Extent, OldRows
 
 log = logging.getLogger(__name__)
 

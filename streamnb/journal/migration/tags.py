@@ -18,21 +18,21 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct, field
 
-from ..bayes import wire
-from ..bayes.arrays import Ints
-from ..broker.batches import header_values
-from ..broker.gaps import bridged, gaps
-from ..broker.protocol import Batch, Broker, Offsets, Topic
-from ..broker.reading import read
-from ..config.spelling import canonical
-from ..messages.events import PREVIOUS_LABEL
-from ..messages.parsing import list_items
-from ..store.protocol import Change, Store
-from . import files
-from .header import Skip
-from .identities import Identity, SourceFile, confirmed_key, message_source, pack_numbers
-from .records import SOURCES, Carried, decoded
-from .row_sets import RowSet
+from ...bayes import wire
+from ...bayes.arrays import Ints
+from ...broker.batches import header_values
+from ...broker.gaps import bridged, gaps
+from ...broker.protocol import Batch, Broker, Offsets, Topic
+from ...broker.reading import read
+from ...config.spelling import canonical
+from ...messages.events import PREVIOUS_LABEL
+from ...messages.parsing import list_items
+from ...store.protocol import Change, Store
+from .. import files
+from ..header import Skip
+from ..identities import Identity, SourceFile, confirmed_key, message_source, pack_numbers
+from ..records import SOURCES, Carried, decoded
+from ..row_sets import RowSet
 
 FILE_HEADER = "__streamnb.file"
 _FENCES = "fences"
