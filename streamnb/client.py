@@ -92,10 +92,9 @@ class Client:
         away for `patience_s`. Giving this client the same events again then counts none of them twice.
         """
         given = PythonEvents(events)
-        packed = self._checked(given, True, patience_s)
-        if not packed:
-            return 0
         with self._turn_to_send(patience_s) as left_s:
+            if not (packed := self._checked(given, True, left_s)):
+                return 0
             identity = self._failed.take(packed) or self._requests.identify(len(packed))
             try:
                 refused = publish.send_request(self._connected(), packed, identity, left_s)
@@ -111,11 +110,11 @@ class Client:
         They are checked as by `learn`, but sent only once: after UnavailableError some may have arrived.
         """
         given = PythonEvents(events)
-        packed = self._checked(given, False, 0)
-        with self._sending:
-            backend = self._connected()
-            # A lone event goes as a map, so that its prediction is one too.
-            refused = publish.send_packed(backend, self.config.topics.events, packed, not given.is_one)
+        # A lone event goes as a map, so that its prediction is one too.
+        per_message = 1 if given.is_one else publish.EVENTS_PER_MESSAGE
+        with self._turn_to_send(0):
+            packed = self._checked(given, False, 0)
+            refused = publish.send(self._connected(), self.config.topics.events, packed, per_message)
         given.raise_first(refused, 0, "" if given.is_one else _OTHERS_SENT)
         return len(packed)
 
@@ -279,19 +278,18 @@ class Client:
 
     def _checked(self, given: PythonEvents, labeled: bool, patience_s: float) -> list[Raw]:
         """Each event as msgpack. Raises EventError if any is refused."""
-        with self._turn_to_send(patience_s) as left_s:
-            validator = publish.patiently(self._current_validator, left_s)
-            trial, packed = validator.trial(), []
-            for batch in given.batches():
-                if labeled:
-                    check = partial(validator.refused, batch.events, batch.records, trial)
-                    refused = publish.patiently(check, left_s)
-                else:
-                    refused = validator.refused_unlabeled(batch.events)
-                given.raise_first(refused, batch.first)
-                packed += pack_each(batch.records(), validator.config.limits.message_bytes, refused)
-                given.raise_first(refused, batch.first)
-            publish.patiently(partial(validator.claim, trial), left_s)
+        validator = publish.patiently(self._current_validator, patience_s)
+        trial, packed = validator.trial(), []
+        for batch in given.batches():
+            if labeled:
+                check = partial(validator.refused, batch.events, batch.records, trial)
+                refused = publish.patiently(check, patience_s)
+            else:
+                refused = validator.refused_unlabeled(batch.events)
+            given.raise_first(refused, batch.first)
+            packed += pack_each(batch.records(), validator.config.limits.message_bytes, refused)
+            given.raise_first(refused, batch.first)
+        publish.patiently(partial(validator.claim, trial), patience_s)
         return packed
 
     def _current_validator(self) -> Validator:

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from ..bayes import wire
 from ..bayes.arrays import Records
-from ..broker.protocol import Headers
 from ..ingest import publish
 from ..ingest.columns import ModelColumns
 from ..journal import files
@@ -87,13 +86,11 @@ class FileSender:
         self._save(replace(self.record, learned_in=generation))
 
     def _publish(self, source: str, events: list[Event], rows: Records) -> Refused:
-        def headers(part: range) -> Headers:
+        def identify(part: range) -> Identity:
             firsts, numbers = (rows[name][part.start : part.stop] for name in ("first", "number"))
-            identity = Identity(source, RowSet.of(firsts, numbers).edges, pack_numbers(numbers), self._file)
-            return [*identity.headers(), *self._config.messages.own_headers]
+            return Identity(source, RowSet.of(firsts, numbers).edges, pack_numbers(numbers), self._file)
 
-        producer, topic = self._backend.producer, self._config.topics.labeled
-        return publish.send(producer, topic, events, ENCODERS["msgpack"], EVENTS_PER_MESSAGE, headers)
+        return publish.send(self._backend, self._config.topics.labeled, events, EVENTS_PER_MESSAGE, identify)
 
     def _announce(self) -> None:
         """Have the shared rows accepted under the file's own source too, by messages with no events.

@@ -2,7 +2,6 @@
 
 import re
 import secrets
-import threading
 from collections.abc import Sequence
 from hashlib import blake2b
 from typing import Any
@@ -23,18 +22,16 @@ _FAILURES_KEPT = 100_000
 class Requests:
     """Numbers one sender's events as the rows of one source, so that the store keeps one range for them all.
 
-    Threads may share it. A forked process needs its own.
+    It is for one thread at a time, and a forked process needs its own.
     """
 
     def __init__(self) -> None:
         self._source = REQUEST + secrets.token_hex(12)
         self._next = 0
-        self._lock = threading.Lock()
 
     def identify(self, events: int) -> Identity:
-        with self._lock:
-            self._next += events
-            return Identity(self._source, [self._next - events, self._next])
+        self._next += events
+        return Identity(self._source, [self._next - events, self._next])
 
 
 def keyed_identity(key: str, body: bytes, events: int) -> Identity:

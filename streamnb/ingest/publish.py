@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import repeat
 from typing import Any, TypeVar
 
@@ -15,8 +14,8 @@ from ..broker.protocol import Headers, MissingTopicError, Producer
 from ..errors import UnavailableError
 from ..journal.backend import Backend
 from ..journal.identities import Identity
-from ..messages.refusals import Code, Refusal, Refused
-from ..messages.writing import ENCODERS, UNWRITABLE, Encode
+from ..messages.refusals import Code, Refusal, RefusalError, Refused
+from ..messages.writing import ENCODERS, UNWRITABLE
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +45,6 @@ def deliver(
     parcels: list[Parcel],
     write: Callable[[Parcel], tuple[bytes, bytes | None, Headers | None]],
     list_bytes: float = LIST_BYTES,
-    partition: int | None = None,
 ) -> list[tuple[Parcel, Refusal]]:
     """Publish each parcel as the value, key and headers that `write` gives it, and wait for the broker.
 
@@ -58,82 +56,67 @@ def deliver(
         for parcel in parcels:
             try:
                 value, key, own_headers = write(parcel)
+                if len(value) > list_bytes and len(parcel.places) > 1:
+                    raise RefusalError(Code.EVENT_TOO_LARGE, size=len(value), topic=topic)
+            except RefusalError as error:
+                unfit.append((parcel, error.refusal))
             except UNWRITABLE as error:
                 unfit.append((parcel, Refusal(Code.UNWRITABLE_EVENT, how="encoded", error=str(error))))
-                continue
-            if len(value) > list_bytes and len(parcel.places) > 1:
-                unfit.append((parcel, _too_large(topic, value)))
             else:
                 written.append(parcel)
                 values.append(value)
                 keys.append(key)
                 headers.append(own_headers)
-        for index in producer.send(topic, values, keys, headers, partition):
-            unfit.append((written[index], _too_large(topic, values[index])))
+        for at in producer.send(topic, values, keys, headers):
+            unfit.append((written[at], Refusal(Code.EVENT_TOO_LARGE, size=len(values[at]), topic=topic)))
         refused += [(parcel, refusal) for parcel, refusal in unfit if len(parcel.places) == 1]
         parcels = [half for parcel, _ in unfit for half in parcel.halves()]
     return refused
 
 
-def _too_large(topic: str, value: bytes) -> Refusal:
-    return Refusal(Code.EVENT_TOO_LARGE, size=len(value), topic=topic)
-
-
 def send(
-    producer: Producer,
+    backend: Backend,
     topic: str,
     events: Sequence[Any],
-    encode: Encode,
     per_message: int,
-    headers: Headers | Callable[[range], Headers] = (),
-    partition: int | None = None,
-    list_bytes: int = LIST_BYTES,
+    identify: Callable[[range], Identity] | None = None,
+    form: str = "msgpack",
 ) -> Refused:
-    """Publish events, singly or in lists, and wait for the broker. Returns those that could not go.
+    """Publish events within the configuration's limits, and wait for the broker. Returns those that could not go.
 
-    An event may be a `msgspec.Raw`. `headers` may be a function of the places in `events` that a message holds.
+    They go in lists unless `per_message` is 1, and may be `msgspec.Raw`. `identify` is given the places in
+    `events` that a message holds. The topic is made if it is missing.
     """
+    encode, limits, own_headers = ENCODERS[form], backend.config.limits, backend.config.messages.own_headers
 
     def write(parcel: Parcel) -> tuple[bytes, None, Headers]:
         places = parcel.places
         value = encode(events[places.start : places.stop] if per_message > 1 else events[places.start])
-        return value, None, headers(places) if callable(headers) else headers
+        if len(value) > limits.message_bytes:
+            raise RefusalError(
+                Code.MESSAGE_TOO_LARGE, what="event", size=len(value), limit=limits.message_bytes
+            )
+        return value, None, [*identify(places).headers(), *own_headers] if identify else own_headers
 
-    edges = [*range(0, len(events), per_message), len(events)]
+    edges = [*range(0, len(events), min(per_message, limits.events_per_list)), len(events)]
     parcels = list(map(Parcel, repeat(0), map(range, edges, edges[1:])))
-    refused = deliver(producer, topic, parcels, write, list_bytes, partition)
-    return {parcel.places.start: refusal for parcel, refusal in refused}
-
-
-def send_packed(
-    backend: Backend, topic: str, events: Sequence[Any], in_lists: bool, identity: Identity | None = None
-) -> Refused:
-    """As `send`, in msgpack messages within the configuration's limits. Makes the topic if it is missing."""
-    limits, own_headers = backend.config.limits, backend.config.messages.own_headers
-    per_message = min(EVENTS_PER_MESSAGE, limits.events_per_list) if in_lists else 1
-    list_bytes = min(LIST_BYTES, limits.message_bytes)
-
-    def headers(places: range) -> Headers:
-        return [*identity.part(places).headers(), *own_headers] if identity else own_headers
-
-    encode = ENCODERS["msgpack"]
-    attempt = partial(send, backend.producer, topic, events, encode, per_message, headers, None, list_bytes)
     try:
-        return attempt()
+        refused = deliver(backend.producer, topic, parcels, write)
     except MissingTopicError:
         backend.topic(topic)
-        return attempt()
+        refused = deliver(backend.producer, topic, parcels, write)
+    return {parcel.places.start: refusal for parcel, refusal in refused}
 
 
 def send_request(
     backend: Backend, events: Sequence[Any], identity: Identity, patience_s: float = PATIENCE_S
 ) -> Refused:
-    """Publish a request's events for learning, and try again through an outage. Returns those that could not go.
+    """As `send`, for learning. It tries again through an outage, and raises UnavailableError after `patience_s`.
 
-    Raises UnavailableError after `patience_s`. Another call with the same identity counts none of them twice.
+    Another call with the same identity counts none of the events twice.
     """
-    topic = backend.config.topics.labeled
-    return patiently(lambda: send_packed(backend, topic, events, len(events) > 1, identity), patience_s)
+    topic, per_message = backend.config.topics.labeled, min(len(events), EVENTS_PER_MESSAGE)
+    return patiently(lambda: send(backend, topic, events, per_message, identity.part), patience_s)
 
 
 def patiently(attempt: Callable[[], Result], patience_s: float) -> Result:

@@ -1,6 +1,6 @@
 """Checking events as a trainer will, before any of them is sent."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from ..config.model import ModelConfig
@@ -20,87 +20,82 @@ Recheck = Callable[[Sequence[Event], Refused, Registry], Refused]
 """A second look at events of which some were refused, as late labels are. Returns those that stay refused."""
 
 
-class _KnownRegistry(Registry):
-    """The classes and sizes that a sender knows of. It asks the store only about new ones."""
-
-    def __init__(self, journal: Journal, max_classes: int, writes: bool) -> None:
-        super().__init__(max_classes)
-        self._journal, self._writes = journal, writes
-        self._shared: SharedRegistry | None = None
-        self.generation: str | None = None
-
-    def register(self, sizes: Mapping[str, int], labels: Iterable[str]) -> None:
-        labels = list(labels)
-        while header := self._journal.header():
-            if not self._shared or header.generation != self.generation:
-                if self._shared:
-                    self.sizes, self.labels = {}, set()
-                self._shared = SharedRegistry(self._journal, header, self.max_classes)
-                self.generation = header.generation
-            self._shared.max_classes = self.max_classes
-            with suppress(Conflict):
-                self._shared.register(*(sizes, labels) if self._writes else ({}, ()))
-                self.sizes |= self._shared.sizes
-                self.labels |= self._shared.labels
-                break
-        super().register(sizes, labels)
-
-
-class _TrialRegistry(Registry):
+class _Trial(Registry):
     """Foresees what would be registered, and changes nothing for any other request."""
 
-    def __init__(self, known: Registry) -> None:
+    def __init__(self, known: Registry, latest: Callable[[], Registry]) -> None:
         super().__init__(known.max_classes, known.sizes, known.labels)
-        self._known = known
+        self._known, self._latest = known, latest
 
     def register(self, sizes: Mapping[str, int], labels: Iterable[str]) -> None:
-        self._known.register({}, ())
-        self.sizes |= self._known.sizes
-        self.labels |= self._known.labels
+        if (known := self._latest()) is not self._known:
+            # The model has started over, and `claim` must not bring back the classes that it had.
+            self._known, self.sizes, self.labels = known, {}, set()
+        self.sizes |= known.sizes
+        self.labels |= known.labels
         super().register(sizes, labels)
 
 
 class Validator:
-    """A file's rows go through `refused_rows`. A request's go through `refused` with one `trial`, then `claim`.
+    """Events go through `refused` with one `trial`, and then `claim`. `refused_rows` does all three.
 
-    New classes and sizes are claimed in the store, or with `writes` false only in this object's memory.
+    New classes and sizes are claimed in the store, or with `writes` false only in this object's memory. The
+    store is asked only about those that are new to this object.
     """
 
     def __init__(
         self, config: Config, journal: Journal, recheck: Recheck | None = None, writes: bool = True
     ) -> None:
-        self.config = config
+        self.config, self._journal, self._writes = config, journal, writes
         self._encoder, self._recheck = Encoder(config.settings), recheck
-        self._known = _KnownRegistry(journal, config.limits.classes, writes)
-        self._known.register({}, ())
         self._texts, self._short_length = _texts_to_skip(config.model, config.limits.features_per_event)
+        self._known, self._generation = Registry(config.limits.classes), ""
+        self._shared: SharedRegistry | None = None
+        self._catch_up()
 
     def follow(self, header: Header | None) -> None:
         """Take this header's sizes, or catch up with the store if the model has started over."""
-        if header and header.generation == self._known.generation:
+        if header and header.generation == self._generation:
             self._known.sizes |= header.sizes
         elif header:
-            self._known.register({}, ())
+            self._catch_up()
 
     def refused_rows(self, rows: Sequence[Event]) -> Refused:
         """The sound rows claim their classes and sizes, whatever becomes of the others."""
-        return self.refused(Events.of(rows), lambda: rows, self._known)
+        while True:
+            refused = self.refused(Events.of(rows), lambda: rows, trial := self.trial())
+            if self.claim(trial):
+                return refused
 
     def trial(self) -> Registry:
-        return _TrialRegistry(self._known)
+        return _Trial(self._known, self._catch_up)
 
     def refused(self, events: Events, as_maps: Callable[[], Sequence[Event]], trial: Registry) -> Refused:
         refused = self._encoder.labeled(self._without_short_texts(events), trial).refused
         return self._recheck(as_maps(), refused, trial) if refused and self._recheck else refused
 
     def claim(self, trial: Registry) -> bool:
-        """For a request that is sound throughout. False if another sender came first, so check it again."""
-        known = self._known
-        if trial.labels <= known.labels and trial.sizes.items() <= known.sizes.items():
-            return True
-        known.max_classes = trial.max_classes
-        known.register(trial.sizes, trial.labels - known.labels)
-        return trial.labels <= known.labels and trial.sizes.items() <= known.sizes.items()
+        """False if another sender came first, so check the events again."""
+        if not _includes(self._known, trial):
+            self._known.max_classes, labels = trial.max_classes, trial.labels - self._known.labels
+            known = self._catch_up(trial.sizes, labels) if self._writes else self._catch_up()
+            known.register(trial.sizes, labels)
+        return _includes(self._known, trial)
+
+    def _catch_up(self, sizes: Mapping[str, int] = {}, labels: Collection[str] = ()) -> Registry:
+        """Register these in the store, and take over all that it then has."""
+        while header := self._journal.header():
+            if not self._shared or header.generation != self._generation:
+                if self._shared:
+                    self._known = Registry(self._known.max_classes)
+                self._shared, self._generation = SharedRegistry(self._journal, header, 0), header.generation
+            self._shared.max_classes = self._known.max_classes
+            with suppress(Conflict):
+                self._shared.register(sizes, labels)
+                self._known.sizes |= self._shared.sizes
+                self._known.labels |= self._shared.labels
+                break
+        return self._known
 
     def refused_unlabeled(self, events: Events) -> Refused:
         """What a scorer would refuse."""
@@ -115,6 +110,10 @@ class Validator:
             return events
         blank = [""] * events.count
         return Events(blank, lambda _, path: blank if path in self._texts else events.values(path))
+
+
+def _includes(known: Registry, trial: Registry) -> bool:
+    return trial.labels <= known.labels and trial.sizes.items() <= known.sizes.items()
 
 
 def _texts_to_skip(model: ModelConfig, most_features: int) -> tuple[set[str], int]:

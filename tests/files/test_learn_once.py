@@ -47,7 +47,7 @@ sending.EVENTS_PER_MESSAGE, number = 100, int(sys.argv.pop())
 # A shell has its background jobs ignore Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def interrupted(send):
-    def run(self, topic, values, keys, headers, partition):
+    def run(self, topic, values, keys, headers, partition=None):
         send(self, topic, values[:2], None, headers[:2], partition)
         os.kill(os.getpid(), number)
         return send(self, topic, values[2:], None, headers[2:], partition)

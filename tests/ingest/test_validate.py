@@ -59,3 +59,11 @@ def test_a_model_that_starts_over_has_room_for_other_classes(embedded):
     embedded.cli("model", "reset", "--yes")
     validator.follow(journal.header())
     assert not validator.refused_rows(rows[1:])
+
+
+def test_a_sender_that_outlives_a_reset_does_not_bring_back_the_earlier_classes(embedded):
+    validator, store = validator_of(embedded), embedded.backend.journal.store
+    validator.refused_rows([{"label": "junk", "text": "x"}])
+    embedded.cli("model", "reset", "--yes")
+    assert not validator.refused_rows([{"label": "a", "text": "x"}])
+    assert store.table(CLASSES).keys() == {"a"}

@@ -32,24 +32,17 @@ def send(
     """Publish rows to a topic."""
     from streamnb.ingest import publish
     from streamnb.messages.quoting import counted
-    from streamnb.messages.writing import ENCODERS
 
     # Sending needs only the broker.
     with suppress(UnavailableError, DeniedError):
         call.fit_config()
     inputs, topic = Inputs(call.config, labeled=to == "labeled"), getattr(call.config.topics, to)
     inputs.require(files)
-    encode, headers = ENCODERS[form], call.config.messages.own_headers
-    list_bytes = min(publish.LIST_BYTES, call.config.limits.message_bytes)
     with call.backend() as backend:
         backend.topic(topic)
         for path in files:
             for chunk in inputs.chunks(path):
-                chunk.refuse(
-                    publish.send(
-                        backend.producer, topic, chunk.events, encode, pack, headers, None, list_bytes
-                    )
-                )
+                chunk.refuse(publish.send(backend, topic, chunk.events, pack, form=form))
     say(f"sent {counted(inputs.accepted, 'row')} to {topic}")
     inputs.finish()
 

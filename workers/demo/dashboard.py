@@ -15,7 +15,6 @@ from streamnb.ingest import publish
 from streamnb.ingest.wait import until_learned
 from streamnb.journal import rollback
 from streamnb.journal.backend import Backend
-from streamnb.messages.writing import ENCODERS
 
 from ..web.server import serve
 from .synthetic import Tickets
@@ -47,12 +46,12 @@ def show(web: dict[str, Any], seconds: float, stop: threading.Event, announce: C
 
 
 def _feed(config: Config, seconds: float, stop: threading.Event) -> None:
-    tickets, encode = Tickets(jargon_per_class=1500, topical_share=0.09), ENCODERS["msgpack"]
+    tickets = Tickets(jargon_per_class=1500, topical_share=0.09)
     with Backend(config) as backend:
         for topic in config.topics.labeled, config.topics.events:
             backend.topic(topic)
         # The very first run compiles for some seconds, and the stream should not run away meanwhile.
-        publish.send(backend.producer, config.topics.labeled, tickets.draw(20, _SHARES), encode, 200)
+        publish.send(backend, config.topics.labeled, tickets.draw(20, _SHARES), 200)
         for _ in until_learned(backend, tuned=False):
             if stop.is_set():
                 return
@@ -68,8 +67,8 @@ def _feed(config: Config, seconds: float, stop: threading.Event) -> None:
             quiz = [
                 {"text": ticket["text"]} for ticket in tickets.draw(int(_EVENTS_PER_ROUND * traffic), _SHARES)
             ]
-            publish.send(backend.producer, config.topics.labeled, lessons, encode, 200)
-            publish.send(backend.producer, config.topics.events, quiz, encode, 200)
+            publish.send(backend, config.topics.labeled, lessons, 200)
+            publish.send(backend, config.topics.events, quiz, 200)
             elapsed_s = time.monotonic() - started_s
             if elapsed_s >= seconds or stop.wait(number * _ROUND_S - elapsed_s):
                 return

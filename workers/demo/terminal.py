@@ -19,7 +19,6 @@ from streamnb.ingest import publish
 from streamnb.ingest.wait import until_learned
 from streamnb.journal.backend import Backend
 from streamnb.messages.parsing import parse
-from streamnb.messages.writing import ENCODERS
 
 from ..merger.worker import Merger
 from ..runtime.host import LocalWorkers
@@ -42,7 +41,7 @@ class _Round(NamedTuple):
 
 def _rounds(backend: Backend, workers: LocalWorkers, tickets: Tickets) -> Iterator[_Round]:
     """Teach some tickets, ever more of them, then have others scored, and mark the predictions."""
-    topics, encode = backend.config.topics, ENCODERS["msgpack"]
+    topics = backend.config.topics
     for topic in topics.labeled, topics.events:
         backend.topic(topic)
     batches = read(backend.broker, topics.predictions, backend.topic(topics.predictions).end_offsets, None)
@@ -50,12 +49,12 @@ def _rounds(backend: Backend, workers: LocalWorkers, tickets: Tickets) -> Iterat
     while True:
         lessons, quiz = tickets.draw(int(labels)), tickets.draw(_EVENTS_PER_ROUND)
         started_s = time.monotonic()
-        publish.send(backend.producer, topics.labeled, lessons, encode, 100)
+        publish.send(backend, topics.labeled, lessons, 100)
         for _ in until_learned(backend, tuned=False):
             workers.check()
         learned_s = time.monotonic()
         events = [{"id": i, "text": ticket["text"]} for i, ticket in enumerate(quiz)]
-        publish.send(backend.producer, topics.events, events, encode, 100)
+        publish.send(backend, topics.events, events, 100)
         answers: dict[int, Any] = {}
         while len(answers) < len(quiz):
             workers.check()
