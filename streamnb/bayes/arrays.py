@@ -73,7 +73,15 @@ prefetch: Callable[[NDArray[Any], Any], None] = intrinsic(_prefetch)
 
 def bounded(array: Floats, lowest: float = -LARGEST_SUM) -> bool:
     """Whether every number is at least `lowest`, and far enough from overflow to be added up. NaN is not."""
-    return not array.size or bool(lowest <= array.min() and array.max() <= LARGEST_SUM)
+    return _within(array.ravel(), float(lowest))
+
+
+@kernel
+def _within(numbers: Floats, lowest: float) -> bool:
+    inside = 0
+    for i in range(len(numbers)):
+        inside += (lowest <= numbers[i]) & (numbers[i] <= LARGEST_SUM)
+    return inside == len(numbers)
 
 
 def starts_of(lengths: NDArray[Any]) -> Ints:

@@ -100,9 +100,8 @@ class Rows(Struct, frozen=True):
         for column in self.columns.values():
             features = column.keys * odd + column.amounts().view(np.uint64)
             features = (features ^ (features >> np.uint64(32))) * odd
-            running = np.concatenate(
-                [np.zeros(1, np.uint64), np.cumsum(features ^ (features >> np.uint64(29)))]
-            )
+            running = np.zeros(len(features) + 1, np.uint64)
+            np.cumsum(features ^ (features >> np.uint64(29)), out=running[1:])
             prints = prints * odd + np.diff(running[column.starts])
         return prints
 

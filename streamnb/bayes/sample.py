@@ -56,15 +56,12 @@ def draw(
         expected = max(expected, len(added) / 20)
     wanted = min(MAX_ROWS, max(MIN_ROWS_PER_BATCH, int(1.5 * expected)))
     lowest = np.argpartition(ranks, wanted)[:wanted] if wanted < len(added) else np.arange(len(added))
-    lowest = lowest[_fitting(rows, targets.rows[added[lowest]], ranks[lowest])]
+    lowest = lowest[_fitting(rows.features()[targets.rows[added[lowest]]], ranks[lowest])]
     return added[lowest], ranks[lowest]
 
 
-def _fitting(rows: Rows, candidates: Ints, ranks: Floats) -> Ints:
-    """The positions among `candidates` of the lowest ranks that fit in a sample."""
-    features = np.zeros(len(candidates), np.int64)
-    for column in rows.columns.values():
-        features += column.starts[candidates + 1] - column.starts[candidates]
+def _fitting(features: Ints, ranks: Floats) -> Ints:
+    """The indices of the lowest ranks that fit in a sample, for rows with so many features each."""
     order = ranks.argsort()
     order = order[features[order] <= MAX_ROW_FEATURES][:MAX_ROWS]
     fitting: Ints = order[features[order].cumsum() <= MAX_FEATURES]
@@ -107,7 +104,7 @@ class Reservoir:
     def sample(self) -> Sample | None:
         if self._waiting_share:
             joined = _join(self._parts)
-            drawn = _fitting(joined.rows, np.arange(joined.rows.count), joined.ranks)
+            drawn = _fitting(joined.rows.features(), joined.ranks)
             if 0 < len(drawn) < joined.rows.count:
                 self._highest_rank = float(joined.ranks[drawn[-1]])
             common = {joined.labels[row] for row in drawn.tolist()}
@@ -125,9 +122,6 @@ class LeftOut(Struct, frozen=True):
     classes: Ints
     weights: Floats
     """How much of each row is in the state, in the state's own scale."""
-
-    def part(self, first: int, stop: int) -> "LeftOut":
-        return LeftOut(self.rows.part(first, stop), self.classes[first:stop], self.weights[first:stop])
 
     def class_weights(self, gross: Floats, candidates: Ints, scale: float) -> tuple[Floats, Floats]:
         """The candidates' weights without each row, and what was taken off them, both times `scale`."""

@@ -13,7 +13,7 @@ from .delta import Delta
 from .families.family import family_named
 from .sample import Reservoir
 from .sums import FieldDelta, net
-from .table.cells import add_rows, tables_among
+from .table.cells import Parts, add_rows, tables_among
 
 MAX_CLASSES = 65_535
 PIECE_CELLS = 100_000
@@ -68,9 +68,9 @@ class State:
     @property
     def scale(self) -> float:
         """What a stored sum is multiplied by to give its worth as of the latest event."""
-        return self.decay(self.reference_s, self.latest_s)
+        return self._decay(self.reference_s, self.latest_s)
 
-    def decay(self, from_s: float | None, to_s: float | None) -> float:
+    def _decay(self, from_s: float | None, to_s: float | None) -> float:
         if self._half_life_s is None or from_s is None or to_s is None:
             return 1.0
         return float(2.0 ** ((from_s - to_s) / self._half_life_s))
@@ -94,7 +94,7 @@ class State:
         self._check(delta)
         places = self._admit(delta.labels)
         self._advance(delta)
-        factor = self.decay(delta.reference_s, self.reference_s)
+        factor = self._decay(delta.reference_s, self.reference_s)
         add_rows(self.weights, delta.weights, places, factor)
         for name, part in delta.fields.items():
             self.fields[name].merge(part, places, factor)
@@ -114,24 +114,19 @@ class State:
         Between two stages, further deltas may be merged, and must then be appended to `merged`. What they add
         to the cells of earlier stages comes with the next stage.
         """
-        tables = self.tables
-        parts = {name: table.parts(PIECE_CELLS) for name, table in tables.items()}
-        given = dict.fromkeys(tables, 0)
+        parts = {name: Parts(table, PIECE_CELLS) for name, table in self.tables.items()}
 
         def missed(delta: Delta) -> Delta:
             fields: dict[str, FieldDelta] = {
-                name: tables[name].earlier_cells(parts[name], given[name], own)
-                for name, own in delta.fields.items()
-                if name in parts
+                name: parts[name].missed(own) for name, own in delta.fields.items() if name in parts
             }
             return Delta(delta.labels, 0 * delta.weights, fields, 0, 0, 0, delta.reference_s, delta.latest_s)
 
         stage: list[Delta] = []
         cells = 0
-        for name, table in tables.items():
-            for number in range(parts[name].count):
-                stage.append(self.cell_delta({name: (part := table.part(parts[name], number))}))
-                given[name] += 1
+        for name in parts:
+            for part in parts[name]:
+                stage.append(self.cell_delta({name: part}))
                 if 2 * (cells := cells + len(part.keys)) >= PIECE_CELLS:
                     yield Stage(stage, False)
                     stage, cells = list(map(missed, merged)), 0

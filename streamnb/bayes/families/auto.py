@@ -53,11 +53,23 @@ class Auto(Sparse):
         base = (bases * weights[:, None, _CELL_WEIGHTS:]).sum(axis=-1)
         return SparseTerms(1.0, base, np.zeros(len(rows)), np.tile(rows == 0, (2, 1)))
 
-    def _cell_inputs(self) -> Floats:
-        return np.append(self._inputs[0], self._inputs[1:])
-
-    def _refresh(self, cells: Cells) -> None:
-        _refresh(cells.slots, cells.sums, cells.terms, cells.notes, cells.found, cells.stamp, *self._inputs)
+    @staticmethod
+    @kernel
+    def _refresh(
+        found: Ints, slots: Records, classes: Classes, sums: Floats, terms: Floats, notes: Floats, stamp: int,
+        weights: Floats, scale: float, class_count: int,
+    ) -> None:  # fmt: skip
+        """A feature's note is its share of the squared norm."""
+        for i in range(len(found)):
+            if found[i] >= 0 and slots[found[i]]["stamp"] != stamp:
+                slot = slots[found[i]]
+                start, stop = int(slot["start"]), int(slot["start"]) + int(slot["count"])
+                _, purity, support = _profile(sums, slot, scale, class_count)
+                level, slope = _line(weights, slot["key"], purity, support)
+                for j in range(start, stop):
+                    terms[j] = level + slope * np.log1p(sums[j] * scale) if sums[j] > 0 else 0.0
+                notes[start] = (4 * purity * support) ** 2
+                slot["stamp"] = stamp
 
     def _pooled_terms(self, cells: Cells, keys: Keys) -> Floats:
         terms = np.zeros(len(keys))
@@ -97,12 +109,9 @@ class Auto(Sparse):
 
     def copies(self, left_out: LeftOut) -> Floats:
         """Features that only a row's copies have are its rarest, belong to its class alone and have equal sums."""
-        table, column, count = self.sums, left_out.rows.columns[self.name], left_out.rows.count
-        slots = table.find(column.keys)
-        slots, rows = slots[slots >= 0], column.row_of_each()[slots >= 0]
-        counts = table.slots["count"][slots]
-        _, classes, sums = table.cells_of(slots)
-        rows, alone = np.repeat(rows, counts), np.repeat(counts == 1, counts)
+        column, count = left_out.rows.columns[self.name], left_out.rows.count
+        owners, classes, sums = self.sums.cells_in(column)
+        rows, alone = column.row_of_each()[owners], np.bincount(owners)[owners] == 1
         sums = np.where(classes == left_out.classes[rows], sums, np.inf)
         least = np.full(count, np.inf)
         np.minimum.at(least, rows, sums)
@@ -120,8 +129,9 @@ def _class_bases(totals: Floats, rows: Floats, features: Floats, mean_total: Flo
 
 
 @inline
-def _profile(sums: Floats, start: int, stop: int, scale: float, classes: int) -> tuple[float, float, float]:
+def _profile(sums: Floats, slot: np.void, scale: float, classes: int) -> tuple[float, float, float]:
     """A feature's total, purity and support."""
+    start, stop = int(slot["start"]), int(slot["start"]) + int(slot["count"])
     total = spread = 0.0
     for j in range(start, stop):
         own = sums[j] * scale
@@ -131,24 +141,6 @@ def _profile(sums: Floats, start: int, stop: int, scale: float, classes: int) ->
                 spread += own * np.log(own)
     entropy = np.log(total) - spread / total if stop - start > 1 and total > 0 else 0.0
     return total, 1 - entropy / np.log(max(classes, 2)), np.log1p(total) / 4
-
-
-@kernel
-def _refresh(
-    slots: Records, sums: Floats, terms: Floats, notes: Floats, found: Ints, stamp: int,
-    weights: Floats, scale: float, classes: int,
-) -> None:  # fmt: skip
-    """Bring the features' cell terms up to date. A feature's note is its share of the squared norm."""
-    for i in range(len(found)):
-        if found[i] >= 0 and slots[found[i]]["stamp"] != stamp:
-            slot = slots[found[i]]
-            start, stop = int(slot["start"]), int(slot["start"]) + int(slot["count"])
-            _, purity, support = _profile(sums, start, stop, scale, classes)
-            level, slope = _line(weights, slot["key"], purity, support)
-            for j in range(start, stop):
-                terms[j] = level + slope * np.log1p(sums[j] * scale) if sums[j] > 0 else 0.0
-            notes[start] = (4 * purity * support) ** 2
-            slot["stamp"] = stamp
 
 
 @inline
@@ -165,11 +157,8 @@ def _pooled_terms(
     """Each feature's cell term for a class that holds the sums of all classes."""
     for i in range(len(found)):
         if found[i] >= 0:
-            slot = slots[found[i]]
-            total, purity, support = _profile(
-                sums, int(slot["start"]), int(slot["start"]) + int(slot["count"]), scale, classes
-            )
-            level, slope = _line(weights, slot["key"], purity, support)
+            total, purity, support = _profile(sums, slots[found[i]], scale, classes)
+            level, slope = _line(weights, slots[found[i]]["key"], purity, support)
             terms[i] = level + slope * np.log1p(total)
 
 
@@ -208,11 +197,9 @@ def _cell_bases(
                 continue
             start = int(slots[found[i]]["start"])
             stop, g = start + int(slots[found[i]]["count"]), int(keys[i] & np.uint64(1))
-            total, purity, support = _profile(sums, start, stop, scale, classes)
-            words, longer = (
-                words + (4 * purity * support) ** 2 * (1 - g),
-                longer + (4 * purity * support) ** 2 * g,
-            )
+            total, purity, support = _profile(sums, slots[found[i]], scale, classes)
+            note = (4 * purity * support) ** 2
+            words, longer = words + note * (1 - g), longer + note * g
             known[row, g] += 1
             for j in range(start, stop + 1):
                 at = pool if j == stop else columns[row, cell_classes[j]] if sums[j] > 0 else -1

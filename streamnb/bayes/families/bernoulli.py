@@ -31,17 +31,25 @@ class Bernoulli(Sparse):
         base = np.log(smoothing / (np.where(pooled, rows[-1], rows[:-1]) + smoothing))
         return SparseTerms(smoothing, base, np.where(pooled[0], absences[-1], absences[:-1]), pooled)
 
-    def _cell_inputs(self) -> Floats:
-        return np.append(self._rows, self.terms.smoothing)
+    @cached_property
+    def _inputs(self) -> tuple[Floats, float, float]:
+        return self._rows, self.terms.smoothing, self.reading.scale
 
-    def _refresh(self, cells: Cells) -> None:
-        _refresh(
-            cells.slots, cells.classes, cells.sums, cells.terms, cells.found, cells.stamp,
-            self.terms.smoothing, self.reading.scale, self._rows,
-        )  # fmt: skip
+    @staticmethod
+    @kernel
+    def _refresh(
+        found: Ints, slots: Records, classes: Classes, sums: Floats, terms: Floats, notes: Floats, stamp: int,
+        rows: Floats, smoothing: float, scale: float,
+    ) -> None:  # fmt: skip
+        for i in range(len(found)):
+            if found[i] >= 0 and slots[found[i]]["stamp"] != stamp:
+                slot = slots[found[i]]
+                for j in range(np.uint64(slot["start"]), np.uint64(slot["start"]) + np.uint64(slot["count"])):
+                    terms[j] = _cell_term(max(sums[j], 0.0) * scale, rows[classes[j]], smoothing)
+                slot["stamp"] = stamp
 
     def _pooled_terms(self, cells: Cells, keys: Keys) -> Floats:
-        terms = self._feature_totals(cells)
+        terms = cells.totals(self.reading.scale)
         _to_cell_terms(terms, self._rows[-1], self.terms.smoothing)
         return terms
 
@@ -64,19 +72,6 @@ def _cell_term(present: float, rows: float, smoothing: float) -> float:
 def _to_cell_terms(sums: Floats, rows: float, smoothing: float) -> None:
     for i in range(len(sums)):
         sums[i] = _cell_term(sums[i], rows, smoothing)
-
-
-@kernel
-def _refresh(
-    slots: Records, classes: Classes, sums: Floats, terms: Floats, found: Ints, stamp: int,
-    smoothing: float, scale: float, rows: Floats,
-) -> None:  # fmt: skip
-    for i in range(len(found)):
-        if found[i] >= 0 and slots[found[i]]["stamp"] != stamp:
-            slot = slots[found[i]]
-            for j in range(np.uint64(slot["start"]), np.uint64(slot["start"]) + np.uint64(slot["count"])):
-                terms[j] = _cell_term(max(sums[j], 0.0) * scale, rows[classes[j]], smoothing)
-            slot["stamp"] = stamp
 
 
 @kernel

@@ -169,9 +169,8 @@ class Family(ABC, Generic[S, T]):
         count = len(keys)
         scores = Scores.zeros(count, self.reading.class_count, shared=not relative)
         self._add_features(Column(np.ones(count, bool), np.arange(count + 1), keys, amounts), scores)
-        return (scores.by_class if relative else scores.by_class + scores.shared[:, None])[
-            :, self.reading.order
-        ]
+        by_class = scores.by_class[:, self.reading.order]
+        return by_class if relative else by_class + scores.shared[:, None]
 
     def _add_features(self, column: Column, scores: Scores) -> None:
         self.add(column, scores)

@@ -120,9 +120,8 @@ class Gaussian(Family[Moments, GaussianTerms]):
         if not usable.any():
             return scores
         rows, dimensions, values = column.row_of_each()[usable], column.keys[usable], column.amounts()[usable]
-        mean, variance = (
-            table[dimensions[:, None], candidates[rows]] for table in (terms.mean, terms.variance)
-        )
+        places = dimensions[:, None], candidates[rows]
+        mean, variance = terms.mean[places], terms.variance[places]
         weight, own_mean, m2 = (moment[left_out.classes[rows], dimensions] for moment in self.sums.net())
         out, gap, own_variance = left_out.weights[rows], values - own_mean, variance[:, 0]
         enough = weight - out > VARIANCE_SHARE * weight

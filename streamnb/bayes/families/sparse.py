@@ -5,12 +5,13 @@ The merger computes only the first, so a version costs classes, not classes time
 computed when a row first needs it, and is cached in the table.
 """
 
-from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from ...config.model import Field
 from ..arrays import Bools, Classes, Floats, Ints, Keys, Records, bounded, kernel, prefetch
@@ -43,9 +44,13 @@ class Sparse(Family[Table, SparseTerms]):
 
     fold = staticmethod(fold_cells)
 
-    @abstractmethod
-    def _refresh(self, cells: Cells) -> None:
-        """Compute the cell terms of the features whose stamp is stale."""
+    _refresh: ClassVar[Callable[..., None]]
+    """The kernel that computes stale cell terms. It takes the fields of `Cells`, and then `_inputs`."""
+
+    @cached_property
+    def _inputs(self) -> tuple[Any, ...]:
+        """All that the cell terms depend on beside the sums. The cached ones hold until this changes."""
+        return self._smoothings, self.reading.scale
 
     def _pooled_terms(self, cells: Cells, keys: Keys) -> Floats:
         """Each feature's cell term for a pooled class, which holds the sums of all classes."""
@@ -54,10 +59,6 @@ class Sparse(Family[Table, SparseTerms]):
     def _shared_terms(self, cells: Cells, keys: Keys) -> Floats | None:
         """Any part of each feature's score that is the same for all classes."""
         return None
-
-    def _cell_inputs(self) -> Floats:
-        """What the cell terms depend on, beside the sums and their scale."""
-        return self._smoothings
 
     def _amounts(self, cells: Cells, column: Column) -> Floats:
         """How much each feature counts, or nothing if all count once."""
@@ -97,11 +98,6 @@ class Sparse(Family[Table, SparseTerms]):
         given = self.reading.options.smoothing
         return self._feature_space() * smoothing if given is None or len(given) == 1 else float(given.sum())
 
-    def _feature_totals(self, cells: Cells) -> Floats:
-        totals = np.zeros(len(cells.found))
-        _add_totals(cells.slots, cells.sums, cells.found, self.reading.scale, totals)
-        return totals
-
     def accepts(self, terms: FieldTerms) -> bool:
         return (
             isinstance(terms, SparseTerms)
@@ -114,7 +110,7 @@ class Sparse(Family[Table, SparseTerms]):
 
     @cached_property
     def _cache_key(self) -> bytes:
-        return f"{type(self).__name__} {self.reading.scale}".encode() + self._cell_inputs().tobytes()
+        return type(self).__name__.encode() + b"".join([np.asarray(one).tobytes() for one in self._inputs])
 
     @cached_property
     def _pools(self) -> bool:
@@ -122,7 +118,7 @@ class Sparse(Family[Table, SparseTerms]):
 
     def _gather(self, keys: Keys) -> Cells:
         cells = self.sums.gather(keys, self._cache_key)
-        self._refresh(cells)
+        self._refresh(*astuple(cells), *self._inputs)
         return cells
 
     def add(self, column: Column, scores: Scores) -> None:
@@ -156,22 +152,19 @@ class Sparse(Family[Table, SparseTerms]):
         # The class keeps its `base`, so its other rows are scaled up to make good the one that is gone.
         whole, out = net(table.rows)[left_out.classes], left_out.weights
         growth = np.divide(whole, whole - out, out=np.ones(len(whole)), where=whole > 1.5 * out)
-        rows = np.repeat(column.row_of_each()[table.find(column.keys) >= 0], cells.slots["count"])
+        rows = np.repeat(column.row_of_each(), cells.slots["count"])
         cells.sums[:] *= np.where(cells.classes == left_out.classes[rows], growth[rows], 1)
-        self._refresh(cells)
+        self._refresh(*astuple(cells), *self._inputs)
         scores = Scores.zeros(left_out.rows.count, self.reading.class_count)
         self._add(cells, column, self._amounts(cells, column), 1.0, self.terms.bias, scores)
         return np.take_along_axis(scores.by_class, candidates, axis=1)
 
     def lacking(self, left_out: LeftOut, pruned: bool) -> Floats:
-        table, column = self.sums, left_out.rows.columns[self.name]
-        slots, rows = table.find(column.keys), column.row_of_each()
-        seen = np.flatnonzero(slots >= 0)
-        _, classes, sums = table.cells_of(slots[seen])
-        owners = np.repeat(seen, table.slots["count"][slots[seen]])
-        own = np.bincount(owners, sums * (classes == left_out.classes[rows[owners]]), len(slots))
+        column = left_out.rows.columns[self.name]
+        (owners, classes, sums), rows = self.sums.cells_in(column), column.row_of_each()
+        own = np.bincount(owners, sums * (classes == left_out.classes[rows[owners]]), len(rows))
         # Pruning also takes features from rows that are still learned.
-        checked = slots >= 0 if pruned else np.ones(len(slots), bool)
+        checked = self.has_seen(column.keys) | (not pruned)
         lost = checked & (own < 0.999 * left_out.weights[rows] * column.amounts())
         return np.array([np.bincount(rows, which, left_out.rows.count) for which in (lost, checked)])
 
@@ -185,7 +178,7 @@ class Sparse(Family[Table, SparseTerms]):
     def seen_keys(self) -> Keys:
         slots = self.sums.features()
         keys: Keys = self.sums.slots["key"][slots][np.argsort(-self.sums.magnitudes(slots), kind="stable")]
-        return keys[self.sums.find(keys) >= 0]
+        return keys[self.has_seen(keys)]
 
     def has_seen(self, keys: Keys) -> Bools:
         return self.sums.find(keys) >= 0
@@ -251,16 +244,6 @@ def _add_cells(
                 mass[group] = 0.0
         for c in range(width):
             scores[row, c] += weight * bias[c]
-
-
-@kernel
-def _add_totals(slots: Records, sums: Floats, found: Ints, scale: float, totals: Floats) -> None:
-    for i in range(len(found)):
-        if found[i] >= 0:
-            start, total = np.uint64(slots[found[i]]["start"]), 0.0
-            for j in range(start, start + np.uint64(slots[found[i]]["count"])):
-                total += max(sums[j], 0.0)
-            totals[i] = total * scale
 
 
 @kernel

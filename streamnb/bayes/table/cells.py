@@ -2,10 +2,12 @@
 
 import copy
 import secrets
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from ...errors import FormatError
@@ -22,19 +24,6 @@ _MOST_SPARE_BYTES = 512 << 20
 _MOST_ROOM_PER_CELL = 2.5
 
 
-class Parts(Struct, frozen=True):
-    """A division of a table's features by their hash, which stays the same while the table grows."""
-
-    places: int
-    """The number of slots that the table had when it was divided, rounded down to a power of two."""
-    width: int
-    """How many of those slots make one part."""
-
-    @property
-    def count(self) -> int:
-        return self.places // self.width
-
-
 class Cells(Struct, frozen=True):
     """Some features' cells, to be read before the table next changes."""
 
@@ -48,6 +37,12 @@ class Cells(Struct, frozen=True):
     notes: Floats
     """One more cached number for a feature, at the index of its first cell."""
     stamp: int
+
+    def totals(self, scale: float) -> Floats:
+        """Each feature's sums above zero, added up over the classes."""
+        totals = np.zeros(len(self.found))
+        layout.add_up(self.slots, self.sums, self.found, False, totals)
+        return totals * scale
 
 
 class Table(Sums):
@@ -67,7 +62,7 @@ class Table(Sums):
         self.seen: Ints = np.zeros(groups, np.int64)
         """Per group, the number of features seen."""
         # Copying one table into another in slot order is quadratic if both place keys alike.
-        self._seed = np.uint64(secrets.randbits(64))
+        self.seed = np.uint64(secrets.randbits(64))
         self._stamp = 0
         self._clear(16)
 
@@ -103,7 +98,7 @@ class Table(Sums):
     def find(self, keys: Keys) -> Ints:
         """The slot of each feature, or -1 for one that has not been seen."""
         found = np.empty(len(keys), np.int64)
-        layout.find(self.slots, self._seed, keys, found)
+        layout.find(self.slots, self.seed, keys, found)
         return found
 
     def gather(self, keys: Keys, parameters: bytes) -> Cells:
@@ -119,24 +114,27 @@ class Table(Sums):
             self.find(keys), self.slots, self.classes, self.sums, self._terms, self._notes, self._stamp
         )
 
-    def without(self, column: Column, classes: Ints, weights: Floats) -> Cells:
-        """A copy of each row's cells with that row taken out. A feature that only it had is not seen."""
+    def cells_in(self, column: Column) -> tuple[Ints, Classes, Floats]:
+        """The cells of a column's features: the index in the column of each one's feature, its class and sum."""
         found = self.find(column.keys)
         seen = np.flatnonzero(found >= 0)
-        slots = self.slots[found[seen]]
-        _, cell_classes, sums = self.cells_of(found[seen])
-        counts, rows = slots["count"].astype(np.int64), column.row_of_each()[seen]
-        slots["start"], slots["stamp"] = starts_of(counts)[:-1], 0
+        _, classes, sums = self.cells_of(found[seen])
+        return np.repeat(seen, self.slots["count"][found[seen]]), classes, sums
+
+    def without(self, column: Column, classes: Ints, weights: Floats) -> Cells:
+        """A copy of each row's cells with that row taken out. A feature that only it had is not seen."""
+        owners, cell_classes, sums = self.cells_in(column)
+        rows, count = column.row_of_each(), len(column.keys)
+        slots, counts = np.zeros(count, layout.SLOT), np.bincount(owners, minlength=count)
+        slots["key"], slots["start"], slots["count"] = column.keys, starts_of(counts)[:-1], counts
         # A word that a row has twice is two features here, and both occurrences go.
-        _, same = np.unique(column.keys[seen] + rows.astype(np.uint64), return_inverse=True)
-        taken = np.bincount(same, column.amounts()[seen])[same] * weights[rows]
+        _, same = np.unique(column.keys + rows.astype(np.uint64), return_inverse=True)
+        taken = np.bincount(same, column.amounts())[same] * weights[rows]
         own = cell_classes == np.repeat(classes[rows], counts)
         left = sums - np.repeat(taken, counts) * own
-        features = np.repeat(np.arange(len(seen)), counts)
         # What the subtraction cannot tell from rounding goes in every class, or it would favour the others.
-        left[left <= 1e-9 * np.bincount(features, np.abs(sums) * own, len(seen))[features]] = 0
-        remains = np.bincount(features, left, len(seen)) > 0
-        found[seen] = np.where(remains, np.arange(len(seen)), -1)
+        left[left <= 1e-9 * np.bincount(owners, np.abs(sums) * own, count)[owners]] = 0
+        found = np.where(np.bincount(owners, left, count) > 0, np.arange(count), -1)
         return Cells(found, slots, cell_classes, left, np.empty(len(left)), np.empty(len(left)), 1)
 
     def widen(self, classes: int, groups: int = 0) -> None:
@@ -168,7 +166,7 @@ class Table(Sums):
 
     def magnitudes(self, features: Ints) -> Floats:
         magnitudes = np.zeros(len(features))
-        layout.magnitudes(self.slots, self.sums, features, magnitudes)
+        layout.add_up(self.slots, self.sums, features, True, magnitudes)
         return magnitudes
 
     def cells_of(self, features: Ints) -> tuple[Keys, Classes, Floats]:
@@ -178,46 +176,19 @@ class Table(Sums):
         return cells
 
     def without_cells(self) -> CellDelta:
-        return self._piece(self.rows.copy(), np.empty(0, np.int64))
+        return replace(self.piece(np.empty(0, np.int64)), rows=self.rows.copy())
 
-    def parts(self, cells_each: int) -> Parts:
-        """Parts of up to about so many cells."""
-        places = _whole(len(self.slots))
-        return Parts(places, max(places >> (self.cells // cells_each).bit_length(), 1))
-
-    def part(self, parts: Parts, number: int) -> CellDelta:
-        first, width = (
-            number * parts.width // layout.SEGMENT * layout.SEGMENT,
-            max(parts.width, layout.SEGMENT),
-        )
-        starts = range(first, len(self.slots), max(parts.places, layout.SEGMENT))
-        features = np.concatenate(
-            [at + np.flatnonzero(self.slots["count"][at : at + width]) for at in starts]
-        )
-        if parts.width < layout.SEGMENT:
-            features = features[self._parts_of(parts, self.slots["key"][features]) == number]
-        return self._piece(np.zeros_like(self.rows), features)
-
-    def earlier_cells(self, parts: Parts, number: int, delta: Any) -> CellDelta:
-        """The cells of a delta that belong to the parts before this one."""
-        kept = self._parts_of(parts, delta.keys) < number
-        cells = delta.keys[kept], delta.classes[kept], delta.sums[kept]
-        return CellDelta(delta.size, np.zeros_like(delta.rows), *cells, delta.peak)
-
-    def _piece(self, rows: Floats, features: Ints) -> CellDelta:
-        return CellDelta(self.size, rows, *self.cells_of(features), float(self._tally[0]["peak"]))
-
-    def _parts_of(self, parts: Parts, keys: Keys) -> Ints:
-        numbers = np.empty(len(keys), np.int64)
-        layout.parts_of(keys, self._seed, parts.places, parts.width, numbers)
-        return numbers
+    def piece(self, features: Ints) -> CellDelta:
+        """A delta that holds only these features' cells."""
+        peak = float(self._tally[0]["peak"])
+        return CellDelta(self.size, np.zeros_like(self.rows), *self.cells_of(features), peak)
 
     def _add(self, keys: Keys, classes: Classes, sums: Floats, places: Ints, factor: float) -> None:
         done = 0
         while True:
             most_features = _most_features(len(self.slots))
             done = layout.add(
-                self.slots, self._seed, most_features, self.classes, self.sums, self._spare, self._tally,
+                self.slots, self.seed, most_features, self.classes, self.sums, self._spare, self._tally,
                 self.group_mask, self.totals, self.filled, self.seen, keys, classes, sums, places, factor, done,
             )  # fmt: skip
             if done == len(keys):
@@ -240,7 +211,7 @@ class Table(Sums):
         segment = self.slots[first : first + width].view(np.uint64)
         moved = segment.copy().view(layout.SLOT)
         segment[:] = 0
-        layout.place(self.slots, self._seed, moved)
+        layout.place(self.slots, self.seed, moved)
 
     def _rebuild(self, factor: float) -> None:
         """Move to fresh arrays, multiplying every sum, and count the totals afresh. No slots are given up."""
@@ -251,6 +222,41 @@ class Table(Sums):
         for first in range(0, len(old.slots), layout.SEGMENT):
             features = first + np.flatnonzero(old.slots["count"][first : first + layout.SEGMENT])
             self._add(*old.cells_of(features), places, factor)
+
+
+class Parts:
+    """A table's cells, up to about `cells_each` at a time. The table may change and grow between two parts.
+
+    A feature's part follows from its hash: it is the feature's slot in the table as it was at first, rounded
+    down to a power of two, divided by the width of a part.
+    """
+
+    def __init__(self, table: Table, cells_each: int) -> None:
+        self._table, self._given, self._places = table, 0, _whole(len(table.slots))
+        self._width = max(self._places >> (table.cells // cells_each).bit_length(), 1)
+
+    def __iter__(self) -> Iterator[CellDelta]:
+        span, stride = max(self._width, layout.SEGMENT), max(self._places, layout.SEGMENT)
+        for number, place in enumerate(range(0, self._places, self._width)):
+            slots = self._table.slots
+            # The part's segments, and those that have been split from them since.
+            starts = range(place - place % layout.SEGMENT, len(slots), stride)
+            features = np.concatenate([at + np.flatnonzero(slots["count"][at : at + span]) for at in starts])
+            if self._width < span:
+                features = features[self._numbers(slots["key"][features]) == number]
+            self._given += 1
+            yield self._table.piece(features)
+
+    def missed(self, delta: Any) -> CellDelta:
+        """The cells of a delta that belong to the parts already given."""
+        kept = self._numbers(delta.keys) < self._given
+        cells = delta.keys[kept], delta.classes[kept], delta.sums[kept]
+        return CellDelta(delta.size, np.zeros_like(delta.rows), *cells, delta.peak)
+
+    def _numbers(self, keys: Keys) -> Ints:
+        numbers = np.empty(len(keys), np.int64)
+        layout.parts_of(keys, self._table.seed, self._places, self._width, numbers)
+        return numbers
 
 
 def tables_among(fields: dict[str, Sums]) -> dict[str, Table]:

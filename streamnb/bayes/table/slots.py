@@ -119,6 +119,7 @@ def add(
 ) -> int:  # fmt: skip
     """Add cells from `first` on. Returns the index of the first for which there was no room."""
     tally, shape = tallies[0], _shape(slots, seed)
+    # A guess at where a class's cell lies in its block, in 65,536ths, tells what memory to ask for.
     share = 65536 // max(len(places), 1)
     for i in range(np.uint64(first), np.uint64(len(keys))):
         if i + _AHEAD + _AHEAD < np.uint64(len(keys)):
@@ -168,30 +169,22 @@ def add(
             tally["cells"] += 1
         old, group = sums[np.uint64(at)], key & group_mask
         new = old + amount
-        if amount > 0 and old >= 0:
-            # Plain learning, without the branches that a removal needs.
-            sums[np.uint64(at)] = new
-            totals[group, np.uint64(c)] += new - old
-            filled[group, np.uint64(c)] += old == 0
-            seen[group] += slot["use"] != SEEN
-            slot["count"], slot["use"], slot["stamp"] = count, SEEN, 0
-            continue
         if old != 0 and (old > 0) != (amount > 0):
             tally["peak"] = max(tally["peak"], abs(old))
             # Whole numbers cancel exactly. Otherwise a sliver left by a near-total cancellation is rounding.
             if abs(new) <= min(RESIDUE * tally["peak"], 1e-6 * abs(old)) and new != np.floor(new):
                 new = 0.0
-        sums[at] = new
+        sums[np.uint64(at)] = new
         if new == 0:
             count -= 1
             tally["cells"] -= 1
             for j in range(at, start + count):
                 classes[j], sums[j] = classes[j + 1], sums[j + 1]
             if count & (count - 1) == 0:
-                # The block's second half, or the last cell's own room.
+                # The block halves, and its second half is free. Without cells, all of it is.
                 sums[start + count], spare[_order(count)] = spare[_order(count)], start + count
         slot["count"], slot["stamp"] = count, 0
-        totals[group, c] += max(new, 0.0) - max(old, 0.0)
+        totals[group, np.uint64(c)] += max(new, 0.0) - max(old, 0.0)
         if new > 0 >= old:
             filled[group, c] += 1
             seen[group] += slot["use"] != SEEN
@@ -232,10 +225,13 @@ def cells_of(
 
 
 @kernel
-def magnitudes(slots: Records, sums: Floats, features: Ints, totals: Floats) -> None:
+def add_up(slots: Records, sums: Floats, features: Ints, absolute: bool, totals: Floats) -> None:
+    """A sum below zero counts as its magnitude if `absolute`, and otherwise as 0. A feature of -1 has none."""
     for i in range(np.uint64(len(features))):
         if i + _AHEAD < np.uint64(len(features)):
-            prefetch(sums, np.int64(slots[features[i + _AHEAD]]["start"]))
-        slot = slots[features[i]]
-        for j in range(slot["count"]):
-            totals[i] += abs(sums[slot["start"] + j])
+            prefetch(sums, np.int64(slots[max(features[i + _AHEAD], 0)]["start"]))
+        if features[i] >= 0:
+            start, total = np.uint64(slots[features[i]]["start"]), 0.0
+            for j in range(start, start + np.uint64(slots[features[i]]["count"])):
+                total += abs(sums[j]) if absolute else max(sums[j], 0.0)
+            totals[i] = total

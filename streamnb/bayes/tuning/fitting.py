@@ -106,33 +106,31 @@ def _fitted(
         left_out = LeftOut(sample.rows.take(kept), classes[kept], worth[kept])
     importance = sample.weights[kept]
     repeats = np.ones(len(kept))
-    for first, stop in _spans(left_out):
-        repeats[first:stop] = _repeats(model, left_out.part(first, stop), centre)
+    for span, part in _parts(left_out):
+        repeats[span] = _repeats(model, part, centre)
         yield
     typical = float(np.nanmedian(repeats)) if np.isfinite(repeats).mean() > 0.3 else 1.0
     repeats = np.where(random.random(len(kept)) < _SEEN_AGAIN_SHARE, 1, np.nan_to_num(repeats, nan=typical))
     # A class's only row is not left out, since nothing of the class would remain.
     only = state.net_weights[left_out.classes] <= left_out.weights * repeats * (1 + 1e-9)
     left_out = replace(left_out, weights=left_out.weights * repeats * ~only)
-    unit = float(importance.mean()) * typical
-    distinct = (
-        len(np.unique(left_out.rows.prints() + left_out.classes.astype(np.uint64)))
-        if centre.blends
-        else len(kept)
-    )
+    centre = replace(centre, unit=float(importance.mean()) * typical, thinnest=thinnest)
+    distinct = len(kept)
+    if centre.blends:
+        distinct = len(np.unique(left_out.rows.prints() + left_out.classes.astype(np.uint64)))
     if distinct < FEWEST_ROWS:
         return Tuning()
     if stale_share > _MOST_STALE_SHARE:
-        return replace(centre, unit=unit, thinnest=thinnest)
+        return centre
     importance = importance / importance.sum() * distinct
     importance[only] = min(_ONLY_ROWS_WORTH, distinct / 30) / max(only.sum(), 1)
 
     blocks = []
-    for first, stop in _spans(left_out):
+    for span, part in _parts(left_out):
         if state.reference_s != reference_s or not model.tunable:
             # A merge since the last step has rescaled the sums or unlearned most of them, so this fit is void.
             return tuning
-        blocks.append(_block(model, left_out.part(first, stop), importance[first:stop], centre, unit, random))
+        blocks.append(_block(model, part, importance[span], centre, random))
         yield
     ridge = np.full(len(_vector(centre)), _BLEND_RIDGE_ROWS / distinct)
     floored = np.arange(len(ridge)) >= len(ridge) - len(centre.fields)
@@ -140,18 +138,8 @@ def _fitted(
     ridge[0] = ridge[0] if centre.blends else _FIELD_RIDGE
     start = tuning if tuning.blends or tuning.fields else centre
     weights = yield from newton.fit(blocks, _vector(start), _vector(centre), ridge, floored)
-    ends = starts_of(np.array([one.size for one in centre.blends.values()]))
-    blends = zip(centre.blends.items(), np.split(weights[1:], ends[1:]), strict=False)
-    return replace(
-        tuning,
-        prior=float(weights[0]),
-        blends={name: fitted.reshape(one.shape) for (name, one), fitted in blends},
-        fields=dict(
-            zip(centre.fields, np.maximum(weights[floored], _LEAST_FIELD_WEIGHT).tolist(), strict=True)
-        ),
-        unit=unit,
-        thinnest=thinnest,
-    )
+    weights[floored] = np.maximum(weights[floored], _LEAST_FIELD_WEIGHT)
+    return _with_vector(replace(centre, changes=tuning.changes, rows=tuning.rows), weights)
 
 
 def _still_learned(model: Model, left_out: LeftOut) -> Generator[None, None, tuple[Ints, float]]:
@@ -163,10 +151,10 @@ def _still_learned(model: Model, left_out: LeftOut) -> Generator[None, None, tup
     if not removed.any():
         return np.arange(left_out.rows.count), 0.0
     gone = model.view.net_weights[left_out.classes] == 0
-    for first, stop in _spans(left_out):
-        part, pruned = left_out.part(first, stop), bool(model.view.pruned)
+    for span, part in _parts(left_out):
+        pruned = bool(model.view.pruned)
         lost, checked = np.sum([model.family(name).lacking(part, pruned) for name in part.rows.columns], 0)
-        gone[first:stop] |= (lost > _PRUNED_SHARE * checked * pruned) & (removed[first:stop] > 0)
+        gone[span] |= (lost > _PRUNED_SHARE * checked * pruned) & (removed[span] > 0)
         yield
     expected = np.divide(removed, added, out=np.ones(len(added)), where=removed < added).sum()
     return np.flatnonzero(~gone), float(expected - gone.sum()) / max(int((~gone).sum()), 1)
@@ -178,14 +166,23 @@ def _vector(tuning: Tuning) -> Floats:
     )
 
 
-def _spans(left_out: LeftOut) -> Iterator[tuple[int, int]]:
-    ends = np.sum([column.starts for column in left_out.rows.columns.values()], axis=0)
-    first = 0
-    while first < left_out.rows.count:
+def _with_vector(tuning: Tuning, vector: Floats) -> Tuning:
+    """The inverse of `_vector`."""
+    prior, *parts, rest = np.split(vector, np.cumsum([1, *(one.size for one in tuning.blends.values())]))
+    blends = {name: parts[i].reshape(one.shape) for i, (name, one) in enumerate(tuning.blends.items())}
+    fields = dict(zip(tuning.fields, rest.tolist(), strict=True))
+    return replace(tuning, prior=prior.item(), blends=blends, fields=fields)
+
+
+def _parts(left_out: LeftOut) -> Iterator[tuple[slice, LeftOut]]:
+    """The rows, as many at a time as one step can take."""
+    rows, first = left_out.rows, 0
+    ends = starts_of(rows.features())
+    while first < rows.count:
         fitting = int(np.searchsorted(ends, ends[first] + _STEP_FEATURES))
-        stop = min(max(fitting, first + 1), first + _STEP_ROWS, left_out.rows.count)
-        yield first, stop
-        first = stop
+        span = slice(first, min(max(fitting, first + 1), first + _STEP_ROWS, rows.count))
+        yield span, LeftOut(rows.part(first, span.stop), left_out.classes[span], left_out.weights[span])
+        first = span.stop
 
 
 def _starting_point(model: ModelConfig) -> Tuning:
@@ -228,19 +225,12 @@ def _candidates(model: Model, left_out: LeftOut, random: np.random.Generator) ->
 
 
 def _block(
-    model: Model,
-    left_out: LeftOut,
-    importance: Floats,
-    tuning: Tuning,
-    unit: float,
-    random: np.random.Generator,
+    model: Model, left_out: LeftOut, importance: Floats, tuning: Tuning, random: np.random.Generator
 ) -> newton.Block:
     candidates, offsets = _candidates(model, left_out, random)
-    weights = left_out.class_weights(model.view.weights, candidates, model.view.scale / unit)[0]
+    weights = left_out.class_weights(model.view.weights, candidates, model.view.scale / tuning.unit)[0]
     parts = [np.log1p(weights)[..., None]]
-    parts += [
-        blend.left_out_bases(left_out, candidates) for blend in _blends(model, replace(tuning, unit=unit))
-    ]
+    parts += [blend.left_out_bases(left_out, candidates) for blend in _blends(model, tuning)]
     parts += [model.family(name).left_out_scores(left_out, candidates)[..., None] for name in tuning.fields]
     fixed = np.zeros(candidates.shape)
     for name in left_out.rows.columns.keys() - tuning.blends.keys() - tuning.fields.keys():

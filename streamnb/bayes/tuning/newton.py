@@ -1,9 +1,9 @@
 """Multinomial logistic regression with a ridge, by Newton's method, in small steps of work."""
 
 from collections.abc import Generator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ..arrays import Bools, Floats
 
@@ -11,8 +11,7 @@ _ITERATIONS = 30
 _CLOSE_ENOUGH = 0.02
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(Struct, frozen=True):
     """Rows whose true class is their first candidate."""
 
     bases: Floats
