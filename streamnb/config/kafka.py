@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import force_setattr
 
-from .section import Secret, Section, seconds
+from .section import Duration, Secret, Section, seconds
 
 # Native properties that streamnb sets itself, in both drivers' spellings, keyed by why a user may not.
 _RESERVED = {
@@ -41,7 +41,7 @@ class KafkaConfig(Section, frozen=True):
     partitions: Annotated[int, Meta(ge=1, le=10_000)] = 12
     create_topics: bool = True
     start: Literal["earliest", "latest"] = "earliest"
-    session_timeout: str | float = "8s"
+    session_timeout: Duration = "8s"
     tls: bool | None = None
     ca_file: str | None = None
     cert_file: str | None = None
@@ -55,7 +55,6 @@ class KafkaConfig(Section, frozen=True):
     """The driver's own settings, by dotted name. Each becomes a Secret, since any may hold a credential."""
 
     def __post_init__(self) -> None:
-        seconds(self.session_timeout)
         force_setattr(self, "properties", dict(_flatten(self.properties)))
         for name in self.properties:
             for reason, names in _RESERVED.items():

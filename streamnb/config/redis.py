@@ -4,7 +4,7 @@ No error quotes any part of the URL: in a malformed one, any part may be a piece
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from .section import Secret, Section, suggest
@@ -44,7 +44,7 @@ class RedisUrl:
     service: str | None
     """The name under which the sentinels know the primary."""
     db: int
-    options: dict[str, Secret]
+    options: dict[str, str] = field(repr=False)
     """With the user name and the password, wherever the URL had them."""
 
     @staticmethod
@@ -66,8 +66,7 @@ class RedisUrl:
         db = options.pop("db", path.strip("/")) or "0"
         if not re.fullmatch(r"[0-9]{1,9}", db):
             raise ValueError(f"url's database is not a number. {_ENCODE}")
-        hidden = {name: Secret(value) for name, value in options.items()}
-        return RedisUrl(nodes, scheme.startswith("rediss"), service, int(db), hidden)
+        return RedisUrl(nodes, scheme.startswith("rediss"), service, int(db), options)
 
 
 def _node(text: str, default_port: int) -> Node:

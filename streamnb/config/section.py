@@ -37,10 +37,13 @@ class Secret:
 
 S = TypeVar("S", bound=Section)
 
+Duration = str | float
+"""What `seconds` takes. `build` checks every setting of this type."""
+
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
-def seconds(duration: str | float) -> float:
+def seconds(duration: Duration) -> float:
     """A positive duration such as "90s", "15m", "24h" or "7d". A bare number is seconds."""
     if isinstance(duration, str):
         match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(ms|[smhdw])?\s*", duration.lower())
@@ -80,10 +83,17 @@ def build(kind: type[S], table: Mapping[str, Any], where: str = "") -> S:
                 f"{path} cannot be {value!r}. {suggest(str(value), typing.get_args(known[key]))}"
             )
     try:
-        return msgspec.convert(values, kind, dec_hook=_secret)
+        section = msgspec.convert(values, kind, dec_hook=_secret)
     except msgspec.ValidationError as error:
         problem, _, key = str(error).partition(" - at `$")
         raise ConfigError(f"{(where + key.rstrip('`')).lstrip('.') or 'settings'}: {problem}") from None
+    for key, value in values.items():
+        if value is not None and known[key] in (Duration, Duration | None):
+            try:
+                seconds(value)
+            except ValueError as error:
+                raise ConfigError(f"{where}.{key}: {error}") from None
+    return section
 
 
 def _section_values(annotation: Any) -> type[Section] | None:

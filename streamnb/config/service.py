@@ -12,8 +12,7 @@ from .kafka import KafkaConfig
 from .messages import MessagesConfig
 from .model import Positive, Settings
 from .redis import RedisConfig
-from .section import Section, seconds
-from .workers import DeadLettersConfig, FeedbackConfig, MetricsConfig, SnapshotsConfig, WebConfig
+from .section import Duration, Secret, Section, seconds
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 
@@ -35,11 +34,8 @@ class TrainerConfig(Section, frozen=True):
 
 
 class MergerConfig(Section, frozen=True):
-    lease: str | float = "6s"
+    lease: Duration = "6s"
     max_log_bytes: Positive = 256 << 20
-
-    def __post_init__(self) -> None:
-        seconds(self.lease)
 
 
 class ScorerConfig(Section, frozen=True):
@@ -49,6 +45,69 @@ class ScorerConfig(Section, frozen=True):
     explain: bool = False
     format: Literal["same", "json", "msgpack"] = "same"
     """The predictions' encoding: by default that of each event."""
+
+
+class FeedbackConfig(Section, frozen=True):
+    window: Duration | None = None
+    """How long scorers remember an event for its label. Unset, they remember none."""
+    grace: Duration = "10s"
+    """How long a label waits for an event that no scorer has remembered yet."""
+
+    @property
+    def window_s(self) -> float:
+        return 0 if self.window is None else seconds(self.window)
+
+
+class DeadLettersConfig(Section, frozen=True):
+    payload: bool = True
+    """With False, a dead letter holds nothing that the sender wrote."""
+    max_share: Share | None = None
+    """A worker halts rather than refuse more than this share of its latest events."""
+    window: Positive = 100
+    """The fewest events over which that share is judged."""
+
+
+class SnapshotsConfig(Section, frozen=True):
+    every: Duration = "1h"
+    keep: Annotated[int, Meta(ge=0)] = 24
+    """How many automatic snapshots are kept. With 0 the merger takes none."""
+    max_bytes: Positive = 256 << 20
+    """Fewer are kept if together they are larger than this, but always the newest."""
+
+
+class MetricsConfig(Section, frozen=True):
+    enabled: bool = True
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] | None = None
+    """By default the first free one from 9470 up. With 0 the system chooses."""
+    stuck_after: Duration = "3m"
+    """A loop that has not come round for this long fails /healthz. A first batch may wait for the compiler."""
+
+    def __post_init__(self) -> None:
+        if not self.host:
+            raise ValueError('host is empty. To listen on every interface, set it to "0.0.0.0"')
+
+
+class WebConfig(Section, frozen=True):
+    host: Annotated[str, Meta(min_length=1)] = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8000
+    token: Secret = Secret("")
+    """The bearer token that callers must send. An address other than loopback needs one."""
+    allowed_hosts: tuple[str, ...] = ()
+    """The names by which callers reach the service, such as a proxy's."""
+    wait: Duration = "30s"
+    """The longest that `/learn?wait=true` waits."""
+
+    def __post_init__(self) -> None:
+        # A token that was read from a file often ends in a newline.
+        force_setattr(self, "token", Secret(self.token.reveal().strip()))
+        if not re.fullmatch(r"[!-~]*", self.token.reveal()):
+            raise ValueError("the token travels in a header, so it can hold only ASCII without spaces")
+        for name in self.allowed_hosts:
+            if not re.fullmatch(r"[A-Za-z0-9._-]+", name):
+                raise ValueError(
+                    f'allowed_hosts has {name!r}. Give a name alone, such as "nb.example.org", with no port.'
+                )
 
 
 class Config(Settings, frozen=True):

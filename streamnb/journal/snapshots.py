@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ..config.workers import SnapshotsConfig
+from ..config.service import SnapshotsConfig
 from ..errors import ConfigError
 from ..store.protocol import Change, Conflict, TableValues
 from . import checkpoints

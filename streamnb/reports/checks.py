@@ -94,8 +94,7 @@ class Checks:
         self._header = self._backend.journal.header()
         self._store_was_read = True
         if needs_migration(self._backend.store.table(META)):
-            yield Finding(
-                "warning",
+            yield _warning(
                 "the stored model has an earlier format, and will be migrated by the next command or worker "
                 "that opens it. Workers of the earlier release then stop.",
             )
@@ -132,11 +131,8 @@ class Checks:
         self._topics[key] = topic
         found = [*self._rights("topic", name, _NEEDED[key])]
         if topic.replication == 1 and not embedded:
-            found.append(
-                _warning(
-                    f"topic {name} has replication factor 1, so one disk can lose it. Use 3 in production."
-                )
-            )
+            risk = f"topic {name} has replication factor 1, so one disk can lose it. Use 3 in production."
+            found.append(_warning(risk))
         yield from found or [_ok(f"topic {name} has {len(topic.end_offsets)} partitions")]
 
     def _group(self, key: str) -> Iterator[Finding]:

@@ -4,6 +4,7 @@ import secrets
 import sqlite3
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from ..broker.embedded.database import Database
@@ -31,28 +32,20 @@ class EmbeddedStore:
         """SQLite evicts nothing."""
 
     def table(self, table: str) -> dict[str, bytes]:
-        with self._database.transaction() as db:
-            return dict(
-                db.execute(
-                    "SELECT key, value FROM store_values WHERE model = ? AND name = ?", (self._model, table)
-                )
-            )
+        query = "SELECT key, value FROM store_values WHERE model = ? AND name = ?"
+        return dict(self._database.rows(query, self._model, table))
 
     def get(self, table: str, keys: Sequence[str]) -> list[bytes | None]:
         with self._database.transaction() as db:
             return self._values(db, table, keys)
 
     def entries(self, log: str, after: int, count: int, wait_s: float = 0) -> list[LogEntry]:
-        def look() -> list[LogEntry]:
-            with self._database.transaction() as db:
-                found = db.execute(
-                    "SELECT position, previous, payload FROM store_entries"
-                    " WHERE model = ? AND name = ? AND sequence > ? ORDER BY sequence LIMIT ?",
-                    (self._model, log, after, count),
-                )
-                return [LogEntry(*row) for row in found]
-
-        return self._database.wait(look, wait_s)
+        query = (
+            "SELECT position, previous, payload FROM store_entries"
+            " WHERE model = ? AND name = ? AND sequence > ? ORDER BY sequence LIMIT ?"
+        )
+        look = partial(self._database.rows, query, self._model, log, after, count)
+        return [LogEntry(*row) for row in self._database.wait(look, wait_s)]
 
     def apply(self, change: Change) -> str:
         model = self._model
@@ -64,17 +57,15 @@ class EmbeddedStore:
             for table, values in by_table(change.put).items():
                 self._put(db, table, values)
             for log, last in change.trim.items():
-                db.execute(
-                    "DELETE FROM store_entries WHERE model = ? AND name = ? AND sequence <= ?",
-                    (model, log, last),
-                )
+                trim = "DELETE FROM store_entries WHERE model = ? AND name = ? AND sequence <= ?"
+                db.execute(trim, (model, log, last))
             log, payload = change.append or ("", b"")
             if len(payload) != change.freed_bytes:
-                log_bytes = int(self._value(db, META, LOG_BYTES) or 0) + len(payload) - change.freed_bytes
+                log_bytes = int(self._meta(db, LOG_BYTES) or 0) + len(payload) - change.freed_bytes
                 self._put(db, META, {LOG_BYTES: b"%d" % log_bytes})
             if not change.append:
                 return ""
-            previous = (self._value(db, META, log) or b"").decode()
+            previous = self._meta(db, log).decode()
             position = f"{sequence(previous) + 1}:{secrets.token_hex(8)}"
             entry = (model, log, sequence(position), position, previous, payload)
             db.execute("INSERT INTO store_entries VALUES (?, ?, ?, ?, ?, ?)", entry)
@@ -103,14 +94,11 @@ class EmbeddedStore:
             query = "SELECT position FROM store_entries WHERE model = ? AND name = ? AND sequence = ?"
             if db.execute(query, (self._model, log, sequence(position))).fetchone() != (position,):
                 raise Conflict
-        if (
-            change.max_log_bytes is not None
-            and int(self._value(db, META, LOG_BYTES) or 0) >= change.max_log_bytes
-        ):
+        if change.max_log_bytes is not None and int(self._meta(db, LOG_BYTES) or 0) >= change.max_log_bytes:
             raise FullError(f"the logs in {self.address} have reached merger.max_log_bytes")
 
-    def _value(self, db: sqlite3.Connection, table: str, key: str) -> bytes | None:
-        return self._values(db, table, [key])[0]
+    def _meta(self, db: sqlite3.Connection, key: str) -> bytes:
+        return self._values(db, META, [key])[0] or b""
 
     def _values(self, db: sqlite3.Connection, table: str, keys: Sequence[str]) -> list[bytes | None]:
         found: dict[str, bytes] = {}
@@ -125,11 +113,7 @@ class EmbeddedStore:
 
     def _put(self, db: sqlite3.Connection, table: str, values: dict[str, bytes | None]) -> None:
         rows = [(self._model, table, key, values[key]) for key in sorted(values)]
-        db.executemany(
-            "DELETE FROM store_values WHERE model = ? AND name = ? AND key = ?",
-            [row[:3] for row in rows if row[3] is None],
-        )
-        db.executemany(
-            "INSERT OR REPLACE INTO store_values VALUES (?, ?, ?, ?)",
-            [row for row in rows if row[3] is not None],
-        )
+        deleted = [row[:3] for row in rows if row[3] is None]
+        written = [row for row in rows if row[3] is not None]
+        db.executemany("DELETE FROM store_values WHERE model = ? AND name = ? AND key = ?", deleted)
+        db.executemany("INSERT OR REPLACE INTO store_values VALUES (?, ?, ?, ?)", written)

@@ -6,8 +6,8 @@ from streamnb.broker.kafka.errors import Reporter
 from streamnb.config.load import load
 from streamnb.config.redis import RedisUrl
 from streamnb.errors import ConfigError
-from streamnb.messages.schemas import _Client
-from streamnb.store.redis.options import credentials
+from streamnb.messages.schemas import _RegistryClient
+from streamnb.store.redis.client import credentials
 
 SERVERS = """
 [kafka]
@@ -35,7 +35,7 @@ def sentinel(config):
 
 
 def registry(config):
-    return _Client(config.messages)._rest_client.auth[1]
+    return _RegistryClient(config.messages)._rest_client.auth[1]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import pytest
 from streamnb.config.load import load
 from streamnb.errors import ConfigError, DeniedError, UnavailableError
 from streamnb.journal.commits import Journal
+from streamnb.journal.header import DELTAS
 from streamnb.store import open_store
 from streamnb.store.protocol import META, Change
 from tests.deployment import Deployment
@@ -91,14 +92,14 @@ def test_the_documented_acl_is_enough_for_the_whole_pipeline(server, files, tmp_
 def test_a_user_who_lacks_one_command_writes_nothing(server, store_at, name, command):
     store = store_at(add_user(server, name))
     Journal(store).open({})
-    store.apply(Change(put={("old", "k"): b"v", ("t", "gone"): b"v"}, append=("deltas", b"first")))
+    store.apply(Change(put={("old", "k"): b"v", ("t", "gone"): b"v"}, append=(DELTAS, b"first")))
 
     def everything():
-        return [store.table(table) for table in (META, "old", "t")], store.entries("deltas", 0, 9)
+        return [store.table(table) for table in (META, "old", "t")], store.entries(DELTAS, 0, 9)
 
     before = everything()
     put = {("t", "new"): b"v", ("t", "gone"): None}
-    change = Change(drop=["old"], put=put, trim={"deltas": 1}, append=("deltas", b"second"))
+    change = Change(drop=["old"], put=put, trim={DELTAS: 1}, append=(DELTAS, b"second"))
     ask(server, "ACL", "SETUSER", name, f"-{command}")
     with pytest.raises(DeniedError, match=command.upper()):
         store.apply(change)

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from starlette.types import Scope
 
-from streamnb.config.workers import WebConfig
+from streamnb.config.service import WebConfig
 from streamnb.errors import ConfigError
 from streamnb.messages.quoting import quoted
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ...errors import FormatError, UnavailableError, require_known_format
 
@@ -49,6 +49,10 @@ class Database:
         with self._lock, self._translated(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield self._connection
+
+    def rows(self, query: str, *parameters: object) -> list[Any]:
+        with self._lock, self._translated():
+            return self._connection.execute(query, parameters).fetchall()
 
     @staticmethod
     def wait(look: Callable[[], T], wait_s: float) -> T:

@@ -24,17 +24,7 @@ while last < #ARGV do
     if not redis.acl_check_cmd(name, unpack({key, key, key, key}, 1, tonumber(value))) then
       return redis.error_reply('NOPERM this user may not run ' .. name .. ' on ' .. key)
     end
-  elseif operation == 'drop' then
-    redis.call('UNLINK', key)
-  elseif operation == 'put' then
-    redis.call('HSET', key, unpack(ARGV, first, last))
-  elseif operation == 'delete' then
-    redis.call('HDEL', key, unpack(ARGV, first, last))
-  elseif operation == 'trim' then
-    redis.call('XTRIM', key, 'MINID', name)
-  elseif operation == 'count' then
-    redis.call('HINCRBY', key, name, value)
-  elseif operation == 'append' then
+  elseif operation == 'XADD' then
     local log, token = name, value
     local previous = redis.call('HGET', KEYS[1], log)
     local sequence = string.format('%d', string.match(previous, '^%d+') + 1)
@@ -43,6 +33,8 @@ while last < #ARGV do
     redis.call('XADD', key, sequence .. '-0', 'position', appended, 'previous', previous)
     redis.call('XADD', key, sequence .. '-1', 'payload', ARGV[last])
     redis.call('HSET', KEYS[1], log, appended)
+  else
+    redis.call(operation, key, unpack(ARGV, first, last))
   end
 end
 return appended

@@ -9,14 +9,17 @@ from typing import Any, TypeVar
 
 import redis
 from redis import exceptions
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
+from ...config.credentials import password, require_certificates
 from ...config.redis import Node, RedisConfig, RedisUrl
 from ...errors import ConfigError, DeniedError, LoginError, StreamnbError, UnavailableError
 from ..protocol import FullError
-from . import options
 
 T = TypeVar("T")
 
+SHORTEST_TIMEOUT_S = 10.0
 _MOST_REDIRECTS = 5
 _AWAY = (exceptions.ConnectionError, exceptions.TimeoutError, OSError)
 _PASSING = (
@@ -35,9 +38,8 @@ class RedisClient:
     def __init__(self, config: RedisConfig) -> None:
         assert config.url
         url = self._url = RedisUrl.parse(config.url)
-        transport = options.transport(config, url)
-        credentials = options.credentials(config, url)
-        self._options: dict[str, Any] = transport | credentials | {"db": url.db}
+        transport, login = _transport(config, url), credentials(config, url)
+        self._options: dict[str, Any] = transport | login | {"db": url.db}
         self._clients: dict[Node, Any] = {}
         self._nodes = list(url.nodes)
         """Where to look for the model, likeliest first."""
@@ -47,8 +49,8 @@ class RedisClient:
         self._sentinels = None
         if url.service:
             self.address = f"Redis {url.service} behind the sentinels at {nodes}"
-            own = options.credentials(config, url, "sentinel_")
-            self._sentinels = _Sentinels(url.nodes, transport, [own] if own else [{}, credentials])
+            own = credentials(config, url, "sentinel_")
+            self._sentinels = _Sentinels(url.nodes, transport, [own] if own else [{}, login])
             self._primary = self._sentinels.master_for(url.service, **self._options)
 
     def call(self, command: Callable[[Any], T]) -> T:
@@ -159,6 +161,41 @@ class _Sentinels(redis.Sentinel):
                     return found[0].decode(), int(found[1])
                 failures.insert(0, exceptions.ConnectionError("a sentinel knows no service of that name"))
         raise failures[0]
+
+
+def credentials(config: RedisConfig, url: RedisUrl, prefix: str = "") -> dict[str, Any]:
+    """The servers' user name and password or, with the prefix "sentinel_", the sentinels'."""
+    username = getattr(config, f"{prefix}username") or url.options.get(f"{prefix}username")
+    secret = password(config, "redis", f"{prefix}password") or url.options.get(f"{prefix}password")
+    # A user that needs no password still has to send one.
+    return {"username": username, "password": secret or ""} if username or secret else {}
+
+
+def _transport(config: RedisConfig, url: RedisUrl) -> dict[str, Any]:
+    """The arguments of redis-py that the servers and the sentinels have in common. Raises ConfigError."""
+    given = url.options
+    options = {
+        # A worker has to know of every write whose outcome is unclear, so the client retries nothing.
+        "retry": Retry(NoBackoff(), 0),
+        "protocol": 2,
+        "socket_timeout": max(float(given.get("socket_timeout", 0)), SHORTEST_TIMEOUT_S),
+        "socket_connect_timeout": float(given.get("socket_connect_timeout", 0)) or 3,
+        "client_name": given.get("client_name"),
+    }
+    if not url.tls:
+        return options
+    certificates: dict[str, Any] = {
+        "ssl_ca_certs": config.ca_file or given.get("ssl_ca_certs"),
+        "ssl_certfile": config.cert_file or given.get("ssl_certfile"),
+        "ssl_keyfile": config.key_file or given.get("ssl_keyfile"),
+        "ssl_password": (config.key_password and config.key_password.reveal())
+        or given.get("ssl_password", ""),
+    }
+    require_certificates("redis", *certificates.values())
+    verifies = given.get("ssl_cert_reqs", "").lower() not in ("none", "cert_none")
+    checks_name = verifies and given.get("ssl_check_hostname", "").lower() not in ("false", "no", "0")
+    checks = {"ssl_cert_reqs": "required" if verifies else "none", "ssl_check_hostname": checks_name}
+    return options | {"ssl": True} | certificates | checks
 
 
 def _name(node: Node) -> str:

@@ -12,36 +12,22 @@ from redis.exceptions import NoScriptError, ResponseError
 from ...config.redis import RedisConfig
 from ...errors import ConfigError
 from ..protocol import LOG_BYTES, META, Change, Conflict, FullError, LogEntry, TableValues, by_table, sequence
-from .client import RedisClient
-from .options import SHORTEST_TIMEOUT_S
+from .client import SHORTEST_TIMEOUT_S, RedisClient
 
 _Operation = tuple[str, str, Sequence[bytes | str | int]]
 # Even, and well within what Lua can unpack.
 _ARGUMENTS_PER_STEP = 2000
 
-# What each writing step of apply.lua runs. An append also reads and sets its log's head in the meta table.
-_COMMANDS = {
-    "drop": "UNLINK",
-    "put": "HSET",
-    "delete": "HDEL",
-    "trim": "XTRIM",
-    "count": "HINCRBY",
-    "append": "XADD",
-}
+_NEEDED_COMMANDS = (
+    "UNLINK HSET HDEL XTRIM HINCRBY XADD HGET HMGET HGETALL HEXISTS XRANGE XREAD GET SET EVAL EVALSHA"
+)
 _ARITY = {"HGET": 2, "XADD": 4}
-_OTHER_COMMANDS = ("HGET", "HMGET", "HGETALL", "HEXISTS", "XRANGE", "XREAD", "GET", "SET")
 
 
 class _Script:
     def __init__(self, name: str, flags: str = "") -> None:
-        self._source = f"#!lua{flags and ' flags='}{flags}\n{files(__package__).joinpath(name).read_text()}"
-        self._digest = hashlib.sha1(self._source.encode(), usedforsecurity=False).hexdigest()
-
-    def run(self, redis: Any, keys: Sequence[str], arguments: Sequence[object]) -> Any:
-        try:
-            return redis.evalsha(self._digest, len(keys), *keys, *arguments)
-        except NoScriptError:
-            return redis.eval(self._source, len(keys), *keys, *arguments)
+        self.source = f"#!lua{flags and ' flags='}{flags}\n{files(__package__).joinpath(name).read_text()}"
+        self.digest = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
 
 
 _APPLY = _Script("apply.lua")
@@ -76,8 +62,7 @@ class RedisStore:
 
     def denied_commands(self) -> list[str]:
         """Those that workers need and this user may not run. Changes nothing."""
-        keys, commands = [self._prefix + META], [*_COMMANDS.values(), *_OTHER_COMMANDS, "EVAL", "EVALSHA"]
-        return [name.decode() for name in self._client.call(lambda redis: _DENIED.run(redis, keys, commands))]
+        return [name.decode() for name in self._run(_DENIED, [META], _NEEDED_COMMANDS.split())]
 
     def verify(self) -> None:
         info = self.info()
@@ -111,20 +96,11 @@ class RedisStore:
 
     def apply(self, change: Change) -> str:
         writes = _writes(change)
-        # Lua does not roll back, so a command that the user's ACL denies must be found before the first write.
-        needed = [(table, _COMMANDS[operation]) for operation, table, _ in writes]
-        needed += [(META, "HGET"), (META, "HSET")] if change.append else []
-        permits: list[_Operation] = [
-            ("permitted", table, (name, _ARITY.get(name, 3))) for table, name in dict.fromkeys(needed)
-        ]
-        steps = _checks(change) + permits + writes
+        steps = _checks(change) + _permits(writes) + writes
         numbers = {name: i for i, name in enumerate(dict.fromkeys([META, *(step[1] for step in steps)]), 1)}
-        keys = [self._prefix + name for name in numbers]
-        arguments = list(
-            chain.from_iterable((name, numbers[key], len(own), *own) for name, key, own in steps)
-        )
+        arguments = chain.from_iterable((name, numbers[key], len(own), *own) for name, key, own in steps)
         script = _APPLY_EVEN_IF_FULL if change.max_log_bytes is None else _APPLY
-        outcome: str = self._client.call(lambda redis: script.run(redis, keys, arguments)).decode()
+        outcome: str = self._run(script, list(numbers), list(arguments)).decode()
         if outcome == "conflict":
             raise Conflict
         if outcome == "full":
@@ -132,11 +108,21 @@ class RedisStore:
         return outcome
 
     def lease(self, holder: str, seconds: float) -> bool:
-        keys, arguments = [self._prefix + "lease"], [holder, round(1000 * seconds)]
-        return bool(self._client.call(lambda redis: _LEASE.run(redis, keys, arguments)))
+        return bool(self._run(_LEASE, ["lease"], [holder, round(1000 * seconds)]))
 
     def close(self) -> None:
         self._client.close()
+
+    def _run(self, script: _Script, names: list[str], arguments: Sequence[object]) -> Any:
+        keys = [self._prefix + name for name in names]
+
+        def run(redis: Any) -> Any:
+            try:
+                return redis.evalsha(script.digest, len(keys), *keys, *arguments)
+            except NoScriptError:
+                return redis.eval(script.source, len(keys), *keys, *arguments)
+
+        return self._client.call(run)
 
 
 def _value_steps(given: TableValues, with_value: str, without: str) -> list[_Operation]:
@@ -160,13 +146,22 @@ def _checks(change: Change) -> list[_Operation]:
     return steps
 
 
+def _permits(writes: list[_Operation]) -> list[_Operation]:
+    """Lua does not roll back, so a command that the user's ACL denies must be found before the first write."""
+    needed = [(command, table) for command, table, _ in writes]
+    if any(command == "XADD" for command, _ in needed):
+        needed += [("HGET", META), ("HSET", META)]  # For the log's head.
+    return [("permitted", table, (name, _ARITY.get(name, 3))) for name, table in dict.fromkeys(needed)]
+
+
 def _writes(change: Change) -> list[_Operation]:
-    steps: list[_Operation] = [("drop", table, ()) for table in change.drop]
-    steps += _value_steps(change.put, "put", "delete")
-    steps += [("trim", log, [f"{last + 1}-0"]) for log, last in change.trim.items()]
+    """Each is named for the command that it runs."""
+    steps: list[_Operation] = [("UNLINK", table, ()) for table in change.drop]
+    steps += _value_steps(change.put, "HSET", "HDEL")
+    steps += [("XTRIM", log, ["MINID", f"{last + 1}-0"]) for log, last in change.trim.items()]
     log, payload = change.append or ("", b"")
     if len(payload) != change.freed_bytes:
-        steps.append(("count", META, (LOG_BYTES, len(payload) - change.freed_bytes)))
+        steps.append(("HINCRBY", META, (LOG_BYTES, len(payload) - change.freed_bytes)))
     if change.append:
-        steps.append(("append", log, (log, secrets.token_hex(8), payload)))
+        steps.append(("XADD", log, (log, secrets.token_hex(8), payload)))
     return steps

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from streamnb.config.section import build
-from streamnb.config.workers import WebConfig
+from streamnb.config.service import WebConfig
 from streamnb.errors import ConfigError
 from tests.workers.web.service import TICKETS, Service
 from workers.web.asgi import Problem
