@@ -5,9 +5,10 @@ and DeniedError when it refuses the credentials or the operation. No client's ow
 the same object works again once the broker is back.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ Offsets = dict[int, int]
 NotedOffsets = dict[int, tuple[int, str]]
 """Partition to a committed offset and the note that goes with it."""
 Resource = Literal["topic", "group"]
+MessagePart = Literal["partition", "offset", "timestamp_ms", "key", "headers"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Message:
     partition: int
     offset: int
     timestamp_ms: int
+    """A message that has none, which Kafka writes as -1, takes the time when it is read."""
     key: bytes | None
     value: bytes | None
     headers: Headers
@@ -63,32 +66,60 @@ class MissingTopicError(UnavailableError):
         self.topic = topic
 
 
-class Batch(Protocol):
+@dataclass
+class Batch:
     """Messages in offset order within each partition. A column costs nothing until it is asked for."""
 
-    @property
-    def values(self) -> list[bytes | None]: ...
+    values: list[bytes | None]
+    next_offsets: Offsets
+    """The position in every assigned partition after this batch, which may be empty.
 
-    @property
-    def next_offsets(self) -> Offsets:
-        """The position in every assigned partition after this batch, which may be empty.
+    It moves past transaction markers, aborted messages and compacted gaps, but no undelivered message.
+    It is empty from the start of a rebalance until the `seek` that follows Reassigned.
+    """
+    _read: Callable[[MessagePart], Any]
+    """Gives a column: that part of every message, as a list or an array."""
+    _columns: dict[MessagePart, list[Any]] = field(default_factory=dict, init=False)
 
-        It moves past transaction markers, aborted messages and compacted gaps, but no undelivered message.
-        It is empty from the start of a rebalance until the `seek` that follows Reassigned.
-        """
+    @staticmethod
+    def of(messages: Sequence[Message], next_offsets: Offsets) -> "Batch":
+        values = [message.value for message in messages]
+        return Batch(values, next_offsets, lambda part: list(map(attrgetter(part), messages)))
 
-    def partitions(self) -> NDArray[np.int64]: ...
+    def partitions(self) -> NDArray[np.int64]:
+        return np.asarray(self._column("partition"), np.int64)
 
-    def offsets(self) -> NDArray[np.int64]: ...
+    def offsets(self) -> NDArray[np.int64]:
+        return np.asarray(self._column("offset"), np.int64)
 
     def timestamps_ms(self) -> NDArray[np.int64]:
-        """A message that has none, which Kafka writes as -1, takes the time when it is read."""
+        return np.asarray(self._column("timestamp_ms"), np.int64)
 
-    def keys(self) -> list[bytes | None]: ...
+    def keys(self) -> list[bytes | None]:
+        return self._column("key")
 
-    def headers(self) -> list[Headers | None]: ...
+    def headers(self) -> list[Headers | None]:
+        return self._column("headers")
 
-    def message(self, index: int) -> Message: ...
+    def header_values(self, name: str) -> dict[int, bytes]:
+        """By the index of the message, for those that have this header."""
+        if not any(headers := self.headers()):
+            return {}
+        return {at: value or b"" for at, own in enumerate(headers) for key, value in own or () if key == name}
+
+    def message(self, index: int) -> Message:
+        column = self._column
+        place = (
+            int(column("partition")[index]),
+            int(column("offset")[index]),
+            int(column("timestamp_ms")[index]),
+        )
+        return Message(*place, column("key")[index], self.values[index], column("headers")[index] or [])
+
+    def _column(self, part: MessagePart) -> list[Any]:
+        if part not in self._columns:
+            self._columns[part] = self._read(part)
+        return self._columns[part]
 
 
 class Consumer(Protocol):
@@ -136,9 +167,8 @@ class Producer(Protocol):
 
 
 class Broker(Protocol):
-    @property
-    def address(self) -> str:
-        """For people: "Kafka at localhost:9092 (confluent)". Holds no secret."""
+    address: str
+    """For people: "Kafka at localhost:9092 (confluent)". Holds no secret."""
 
     def create_topic(self, name: str) -> None:
         """Make the topic unless it exists, and return once it can be used."""
@@ -147,9 +177,14 @@ class Broker(Protocol):
 
     def committed(self, group: str, topic: str) -> Offsets:
         """The group's offsets, for those partitions that have one."""
+        return {partition: offset for partition, (offset, _) in self._noted(group, topic).items()}
 
     def commit_notes(self, group: str, topic: str) -> dict[int, str]:
         """The note committed with each of those offsets, which may be empty."""
+        return {partition: note for partition, (_, note) in self._noted(group, topic).items()}
+
+    def _noted(self, group: str, topic: str) -> NotedOffsets:
+        """Both of those, which is all that a broker has to implement."""
 
     def rights(self, kind: Resource, name: str) -> set[str] | None:
         """The operations allowed on a topic that exists or on a group, such as "READ". None if not told."""

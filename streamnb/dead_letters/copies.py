@@ -14,7 +14,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from ..broker.batches import MessageList, header_values
+from ..broker.protocol import Batch
 from ..ingest.intake import Intake, Write, no_write
 from ..journal.header import Header
 from ..journal.identities import Identity, accepted_rows, confirmed_key, message_source
@@ -55,7 +55,7 @@ def unlearned(store: Store, header: Header, originals: Sequence[Original]) -> li
 def identify_copies(store: Store, header: Header, intake: Intake) -> tuple[Intake, Write]:
     """A filter: gives each copy the identity and the time of its original, unless the model has learned that."""
     originals = {}
-    for at, value in header_values(intake.batch, REPLAY).items():
+    for at, value in intake.batch.header_values(REPLAY).items():
         # A header that `replay` did not write makes no copy.
         with suppress(ValueError, RecursionError, msgspec.DecodeError):
             originals[at] = msgspec.json.decode(value, type=Original)
@@ -65,7 +65,7 @@ def identify_copies(store: Store, header: Header, intake: Intake) -> tuple[Intak
     for at, original in originals.items():
         messages[at] = replace(messages[at], timestamp_ms=original.timestamp_ms)
     identities = intake.identities | {at: original.identity for at, original in originals.items()}
-    intake = replace(intake, batch=MessageList(messages, intake.batch.next_offsets), identities=identities)
+    intake = replace(intake, batch=Batch.of(messages, intake.batch.next_offsets), identities=identities)
     needed = unlearned(store, header, list(originals.values()))
     return intake.without(
         {at for at, is_needed in zip(originals, needed, strict=True) if not is_needed}

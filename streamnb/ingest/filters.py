@@ -9,7 +9,6 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from ..broker.batches import header_values
 from ..config.model import ModelConfig
 from ..journal import files
 from ..journal.header import Skip
@@ -27,7 +26,7 @@ def read_identities(old_tags: Tags, intake: Intake) -> tuple[Intake, Write]:
     if not any(intake.batch.headers()):
         return intake, no_write
     identities, shut_out, change = old_tags.read(intake.batch)
-    for at, value in header_values(intake.batch, HEADER).items():
+    for at, value in intake.batch.header_values(HEADER).items():
         # A header that streamnb did not write gives no identity.
         with suppress(ValueError, RecursionError, msgspec.DecodeError):
             identities[at] = decode_identity(value)

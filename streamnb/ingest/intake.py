@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from ..bayes.delta import Delta
-from ..broker.batches import MessageList
 from ..broker.protocol import Batch
 from ..features.encoder import Encoder, Labeled
 from ..features.registry import Registry
@@ -39,7 +38,7 @@ class Intake:
         kept = [at for at in range(len(self.batch.values)) if at not in messages]
         return replace(
             self,
-            batch=MessageList(list(map(self.batch.message, kept)), self.batch.next_offsets),
+            batch=Batch.of(list(map(self.batch.message, kept)), self.batch.next_offsets),
             identities={new: self.identities[at] for new, at in enumerate(kept) if at in self.identities},
             dropped={new: self.dropped[at] for new, at in enumerate(kept) if at in self.dropped},
         )

@@ -8,7 +8,6 @@ import msgspec
 from msgspec import Raw, Struct
 
 from ..bayes import wire
-from ..broker.batches import MessageList
 from ..broker.protocol import Batch, Message
 from ..config.section import seconds
 from ..config.service import Config
@@ -179,7 +178,7 @@ def _refuse(intake: Intake, refusals: list[tuple[_WaitingMessage, LateLabel, Ref
         index = late.rank[3] if waiting.listed else None
         rewritten = waiting.message.value if waiting.rewritten else None
         intake.more_refusals.append(PlacedRefusal(len(messages) - 1, index, "validate", refusal, rewritten))
-    intake.batch = MessageList(messages, intake.batch.next_offsets)
+    intake.batch = Batch.of(messages, intake.batch.next_offsets)
 
 
 def _only(listed: bytes, places: set[int]) -> bytes:

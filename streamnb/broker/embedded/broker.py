@@ -11,7 +11,7 @@ import numpy as np
 
 from ...config.kafka import KafkaConfig
 from ..batching import MAX_MESSAGE_BYTES, Indices, MessageColumns, Rotation, pieces
-from ..protocol import Consumer, Headers, MissingTopicError, Offsets, Producer, Resource, Topic
+from ..protocol import Broker, Consumer, Headers, MissingTopicError, NotedOffsets, Producer, Resource, Topic
 from .consumer import EmbeddedConsumer, end_offsets
 from .database import Database
 from .group import Membership
@@ -38,7 +38,7 @@ CREATE TABLE IF NOT EXISTS broker_members (
 _RUN_BYTES = 256 << 10
 
 
-class EmbeddedBroker:
+class EmbeddedBroker(Broker):
     def __init__(self, config: KafkaConfig, home: Path) -> None:
         self._config = config
         self._database = Database(home, _SCHEMA)
@@ -46,40 +46,30 @@ class EmbeddedBroker:
 
     def create_topic(self, name: str) -> None:
         with self._database.transaction(write=True) as sql:
-            if sql.execute(
-                "INSERT OR IGNORE INTO broker_topics VALUES (?, ?)", (name, uuid.uuid4().hex)
-            ).rowcount:
-                sql.executemany(
-                    "INSERT INTO broker_partitions VALUES (?, ?, 0)",
-                    [(name, partition) for partition in range(self._config.partitions)],
-                )
+            made = sql.execute("INSERT OR IGNORE INTO broker_topics VALUES (?, ?)", (name, uuid.uuid4().hex))
+            if made.rowcount:
+                rows = [(name, partition) for partition in range(self._config.partitions)]
+                sql.executemany("INSERT INTO broker_partitions VALUES (?, ?, 0)", rows)
 
     def topic(self, name: str) -> Topic | None:
-        with self._database.transaction() as sql:
-            row = sql.execute("SELECT id FROM broker_topics WHERE topic = ?", (name,)).fetchone()
-            ends = end_offsets(sql, name)
-        return Topic(row[0], 1, dict.fromkeys(ends, 0), ends) if row else None
+        if not (ids := self._database.rows("SELECT id FROM broker_topics WHERE topic = ?", name)):
+            return None
+        ends = end_offsets(self._database, name)
+        return Topic(ids[0][0], 1, dict.fromkeys(ends, 0), ends)
 
-    def committed(self, group: str, topic: str) -> Offsets:
-        with self._database.transaction() as sql:
-            query = "SELECT partition, next_offset FROM broker_commits WHERE group_name = ? AND topic = ?"
-            return dict(sql.execute(query, (group, topic)))
-
-    def commit_notes(self, group: str, topic: str) -> dict[int, str]:
-        with self._database.transaction() as sql:
-            query = "SELECT partition, note FROM broker_commits WHERE group_name = ? AND topic = ?"
-            return dict(sql.execute(query, (group, topic)))
+    def _noted(self, group: str, topic: str) -> NotedOffsets:
+        query = "SELECT partition, next_offset, note FROM broker_commits WHERE group_name = ? AND topic = ?"
+        return {p: (offset, note) for p, offset, note in self._database.rows(query, group, topic)}
 
     def rights(self, kind: Resource, name: str) -> set[str] | None:
         return None
 
     def consumer(self, topic: str, group: str | None) -> Consumer:
-        found = self.topic(topic)
-        if found is None:
+        if not (partitions := len(end_offsets(self._database, topic))):
             raise MissingTopicError(self.address, topic)
         timeout_s = self._config.session_timeout_s
         membership = None if group is None else Membership(self._database, group, topic, timeout_s)
-        return EmbeddedConsumer(self._database, topic, len(found.end_offsets), membership)
+        return EmbeddedConsumer(self._database, topic, partitions, membership)
 
     def producer(self) -> Producer:
         return EmbeddedProducer(self._database, self.address)
@@ -107,8 +97,7 @@ class EmbeddedProducer:
         messages = MessageColumns.of(values, keys, headers)
         sizes = messages.sizes()
         fitting = np.flatnonzero(sizes <= MAX_MESSAGE_BYTES)
-        with self._database.transaction() as sql:
-            partitions = len(end_offsets(sql, topic))
+        partitions = len(end_offsets(self._database, topic))
         if not 0 <= (partition or 0) < partitions:
             raise MissingTopicError(self._address, topic, partition if partitions else None)
         if partition is None:
@@ -143,9 +132,8 @@ class EmbeddedProducer:
 def _append(sql: sqlite3.Connection, topic: str, partition: int, run: MessageColumns) -> None:
     place = (topic, partition)
     where = "WHERE topic = ? AND partition = ?"
-    sql.execute(
-        f"UPDATE broker_partitions SET end_offset = end_offset + ? {where}", (len(run.values), *place)
-    )
+    update = f"UPDATE broker_partitions SET end_offset = end_offset + ? {where}"
+    sql.execute(update, (len(run.values), *place))
     packed = [column and msgspec.msgpack.encode(column) for column in (run.keys, run.headers, run.values)]
     sql.execute(
         "INSERT INTO broker_runs "

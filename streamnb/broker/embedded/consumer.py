@@ -1,98 +1,65 @@
 """Reading the embedded log."""
 
-import sqlite3
 import time
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import DecodeError
 from msgspec.msgpack import Decoder
-from numpy.typing import NDArray
 
 from ...errors import FormatError
 from ..batching import MAX_BATCH_BYTES
-from ..protocol import Batch, Headers, Message, Offsets, OutOfRangeError, Reassigned
+from ..protocol import Batch, MessagePart, Offsets, OutOfRangeError, Reassigned
 from .database import Database
 from .group import Membership
 
-T = TypeVar("T")
-
 _BYTES = Decoder(list[bytes | None])
-_HEADERS: Decoder[list[Any]] = Decoder(list[list[tuple[str, bytes | None]] | None])
+_HEADERS = Decoder(list[list[tuple[str, bytes | None]] | None])
 _GROUP_CHECK_S = 0.1
+_ROWS_AFTER = """SELECT partition, next_offset, timestamp_ms, packed_keys, packed_headers, packed_values
+    FROM broker_runs WHERE topic = ? AND partition = ? AND next_offset > ? ORDER BY next_offset"""
 
 
-def end_offsets(sql: sqlite3.Connection, topic: str) -> Offsets:
-    return dict(sql.execute("SELECT partition, end_offset FROM broker_partitions WHERE topic = ?", (topic,)))
+def end_offsets(database: Database, topic: str) -> Offsets:
+    return dict(database.rows("SELECT partition, end_offset FROM broker_partitions WHERE topic = ?", topic))
 
 
-def _unpack(decoder: Decoder[T], packed: bytes) -> T:
+def _unpack(decoder: Decoder[Any], packed: bytes) -> Any:
     try:
         return decoder.decode(packed)
     except DecodeError as error:
         raise FormatError(f"the embedded log is damaged: {error}") from None
 
 
-@dataclass(frozen=True)
-class _RowPart:
-    """The part of one stored row that a batch delivers."""
+class _RowRun(NamedTuple):
+    """The messages of one stored row that a batch delivers: `span` of them, the first at `offset`."""
 
     partition: int
     offset: int
-    span: slice
     timestamp_ms: int
-    packed_keys: bytes | None
-    packed_headers: bytes | None
-
-    def __len__(self) -> int:
-        return int(self.span.stop - self.span.start)
-
-    def column(self, decoder: Decoder[list[Any]], packed: bytes | None) -> list[Any]:
-        return _unpack(decoder, packed)[self.span] if packed else [None] * len(self)
+    key: bytes | None
+    headers: bytes | None
+    """These two are packed lists, or None if no message of the row has any."""
+    span: slice
 
 
-@dataclass
-class EmbeddedBatch:
-    values: list[bytes | None]
-    next_offsets: Offsets
-    parts: list[_RowPart]
-
-    def partitions(self) -> NDArray[np.int64]:
-        return self._repeat([part.partition for part in self.parts])
-
-    def offsets(self) -> NDArray[np.int64]:
-        starts = np.cumsum([0, *map(len, self.parts)]).tolist()
-        shifts = [part.offset - start for part, start in zip(self.parts, starts, strict=False)]
-        return self._repeat(shifts) + np.arange(len(self.values))
-
-    def timestamps_ms(self) -> NDArray[np.int64]:
-        return self._repeat([part.timestamp_ms for part in self.parts])
-
-    def keys(self) -> list[bytes | None]:
-        return list(chain(*(part.column(_BYTES, part.packed_keys) for part in self.parts)))
-
-    def headers(self) -> list[Headers | None]:
-        return self._headers
-
-    def message(self, index: int) -> Message:
-        partition, offset, timestamp_ms, key, headers = (column[index] for column in self._columns)
-        return Message(int(partition), int(offset), int(timestamp_ms), key, self.values[index], headers or [])
-
-    @cached_property
-    def _headers(self) -> list[Headers | None]:
-        return list(chain(*(part.column(_HEADERS, part.packed_headers) for part in self.parts)))
-
-    @cached_property
-    def _columns(self) -> tuple[Any, ...]:
-        return self.partitions(), self.offsets(), self.timestamps_ms(), self.keys(), self.headers()
-
-    def _repeat(self, per_run: list[int]) -> NDArray[np.int64]:
-        return np.repeat(np.array(per_run, np.int64), np.fromiter(map(len, self.parts), np.int64))
+def _column(runs: list[_RowRun], part: MessagePart) -> Any:
+    stored = [getattr(run, part) for run in runs]
+    counts = np.array([run.span.stop - run.span.start for run in runs], np.int64)
+    if part in ("key", "headers"):
+        column: list[Any] = []
+        for run, packed, count in zip(runs, stored, counts.tolist(), strict=True):
+            column += (
+                _unpack(_BYTES if part == "key" else _HEADERS, packed)[run.span] if packed else [None] * count
+            )
+        return column
+    if part == "offset":
+        starts = counts.cumsum() - counts
+        return np.repeat(stored - starts, counts) + np.arange(counts.sum())
+    return np.repeat(stored, counts)
 
 
 class EmbeddedConsumer:
@@ -115,13 +82,10 @@ class EmbeddedConsumer:
         deadline = time.monotonic() + wait_s
         while True:
             self._follow_group()
-            batch = EmbeddedBatch([], dict(self._positions), [])
-            if not self._paused:
-                self._fill(batch, max_messages)
+            batch = self._read(max_messages)
             now = time.monotonic()
             if batch.values:
                 self._busy_at = now
-                self._positions = dict(batch.next_offsets)
             if batch.values or now >= deadline:
                 return batch
             # SQLite cannot wake another process, so look again: soon on a busy topic, seldom on an idle one.
@@ -139,9 +103,30 @@ class EmbeddedConsumer:
                 self._assigned = list(range(rank, self._partitions, len(members)))
                 raise Reassigned(self._assigned)
 
-    def _fill(self, batch: EmbeddedBatch, max_messages: int) -> None:
+    def _read(self, max_messages: int) -> Batch:
+        values: list[bytes | None] = []
+        runs: list[_RowRun] = []
+        positions, room_bytes = dict(self._positions), MAX_BATCH_BYTES
+        with closing(self._unread_rows()) as rows:
+            for partition, next_offset, timestamp_ms, keys, headers, packed in rows:
+                room = max_messages - len(values)
+                room_bytes -= len(packed) + len(keys or b"") + len(headers or b"")
+                if room <= 0 or (room_bytes < 0 and values):
+                    break
+                stored, offset = _unpack(_BYTES, packed), positions[partition]
+                start = len(stored) - (next_offset - offset)
+                span = slice(start, min(len(stored), start + room))
+                runs.append(_RowRun(partition, offset, timestamp_ms, keys, headers, span))
+                values += stored[span]
+                positions[partition] += span.stop - start
+        self._positions = positions
+        return Batch(values, dict(positions), partial(_column, runs))
+
+    def _unread_rows(self) -> Generator[Any, None, None]:
+        if self._paused:
+            return
         with self._database.transaction() as sql:
-            ends = end_offsets(sql, self._topic)
+            ends = end_offsets(self._database, self._topic)
             behind = [partition for partition, offset in self._positions.items() if offset != ends[partition]]
             for partition in behind:
                 if not 0 <= self._positions[partition] < ends[partition]:
@@ -153,28 +138,9 @@ class EmbeddedConsumer:
             # A different partition goes first each time, so that a backlog in one starves no other.
             self._turn += 1
             first = self._turn % (len(behind) or 1)
-            room_bytes = MAX_BATCH_BYTES
             for partition in behind[first:] + behind[:first]:
-                query = (
-                    "SELECT next_offset, timestamp_ms, packed_keys, packed_headers, packed_values "
-                    "FROM broker_runs WHERE topic = ? AND partition = ? AND next_offset > ? "
-                    "ORDER BY next_offset"
-                )
-                with closing(
-                    sql.execute(query, (self._topic, partition, self._positions[partition]))
-                ) as rows:
-                    for next_offset, timestamp_ms, keys, headers, packed in rows:
-                        room = max_messages - len(batch.values)
-                        room_bytes -= len(packed) + len(keys or b"") + len(headers or b"")
-                        if room <= 0 or (room_bytes < 0 and batch.values):
-                            return
-                        values = _unpack(_BYTES, packed)
-                        offset = batch.next_offsets[partition]
-                        start = len(values) - (next_offset - offset)
-                        span = slice(start, min(len(values), start + room))
-                        batch.parts.append(_RowPart(partition, offset, span, timestamp_ms, keys, headers))
-                        batch.values += values[span]
-                        batch.next_offsets[partition] += len(batch.parts[-1])
+                # Closing this generator closes the cursor too.
+                yield from sql.execute(_ROWS_AFTER, (self._topic, partition, self._positions[partition]))
 
     def seek(self, next_offsets: Mapping[int, int]) -> None:
         self._positions = {partition: int(next_offsets[partition]) for partition in self._assigned}

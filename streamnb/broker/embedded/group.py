@@ -12,6 +12,7 @@ from ..batching import CommitBuffer
 from ..protocol import NotedOffsets
 from .database import Database
 
+_MEMBERS = "SELECT id, host, pid, expires_at, roster FROM broker_members WHERE group_name = ? AND topic = ?"
 _LONGEST_BATCH_S = 300
 """A member that has not polled for this long is stuck, and stops its heartbeats, as a Kafka client would."""
 
@@ -40,12 +41,7 @@ class Membership:
         self._polled_at = time.monotonic()
         # Whoever takes over a partition starts from its commit.
         self.commits.flush()
-        with self._database.transaction() as sql:
-            query = (
-                "SELECT id, host, pid, expires_at, roster FROM broker_members "
-                "WHERE group_name = ? AND topic = ?"
-            )
-            rows = sql.execute(query, self._place).fetchall()
+        rows = self._database.rows(_MEMBERS, *self._place)
         seen = {row[0]: row[4] for row in rows if row[0] == self._id or self._is_alive(*row[1:4])}
         joining = self._id not in seen
         if joining:
@@ -61,7 +57,7 @@ class Membership:
                     sql.execute("INSERT INTO broker_members VALUES (?, ?, ?, ?, ?, ?, '')", row)
                 sql.execute("UPDATE broker_members SET roster = ? WHERE id = ?", (roster, self._id))
                 # Another member may have joined since the first look.
-                seen = {row[0]: row[4] for row in sql.execute(query, self._place)}
+                seen = {row[0]: row[4] for row in sql.execute(_MEMBERS, self._place)}
         return (members.index(self._id), members) if seen == dict.fromkeys(members, roster) else None
 
     def _commit(self, commits: NotedOffsets) -> None:

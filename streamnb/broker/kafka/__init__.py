@@ -1,5 +1,5 @@
 """The broker on Kafka.
 
-broker.py, consumer.py and producer.py hold the logic. A driver, confluent/ or kafka_python/, subclasses each with
-the calls to its client library, and its client.py starts clients and translates their errors.
+broker.py, consumer.py and producer.py hold the logic. In confluent/ and kafka_python/, driver.py subclasses each
+with the calls to one client library, and client.py starts clients and translates their errors.
 """

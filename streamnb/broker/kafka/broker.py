@@ -3,14 +3,14 @@
 import base64
 import threading
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from ...config.credentials import require_certificates
 from ...config.kafka import KafkaConfig
 from ...errors import StreamnbError
-from ..protocol import MissingTopicError, NotedOffsets, Offsets, Resource, Topic
+from ..protocol import Broker, MissingTopicError, NotedOffsets, Offsets, Resource, Topic
 from .errors import Reporter, SettlingError
 from .settings import TIMEOUT_S
 
@@ -23,7 +23,7 @@ class TopicShape(NamedTuple):
     replication: int
 
 
-class KafkaBroker(ABC):
+class KafkaBroker(Broker):
     """Each abstract method makes one request, and raises streamnb's errors. This class does the retrying."""
 
     def __init__(self, config: KafkaConfig, driver: str) -> None:
@@ -73,12 +73,6 @@ class KafkaBroker(ABC):
         if shape is None:
             raise MissingTopicError(self.address, topic)
         return shape
-
-    def committed(self, group: str, topic: str) -> Offsets:
-        return {partition: offset for partition, (offset, _) in self._noted(group, topic).items()}
-
-    def commit_notes(self, group: str, topic: str) -> dict[int, str]:
-        return {partition: note for partition, (_, note) in self._noted(group, topic).items()}
 
     def rights(self, kind: Resource, name: str) -> set[str] | None:
         return self._ask(lambda: self._rights(kind, name)) or None

@@ -7,17 +7,17 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..batching import MAX_BATCH_BYTES, CommitBuffer, lengths
 from ..protocol import (
     Batch,
     Headers,
     Message,
+    MessagePart,
     MissingTopicError,
     NotedOffsets,
     Offsets,
@@ -42,6 +42,14 @@ class RecordReader(NamedTuple):
     timestamp_ms: Callable[[Any], int]
     all_headers: Callable[[list[Any]], list[Headers | None]]
 
+    def column(self, records: list[Any], read_ms: int, part: MessagePart) -> Any:
+        if part == "headers":
+            return self.all_headers(records)
+        if part == "key":
+            return list(map(self.key, records))
+        numbers = np.fromiter(map(getattr(self, part), records), np.int64, len(records))
+        return np.where(numbers > 0, numbers, read_ms) if part == "timestamp_ms" else numbers
+
 
 class _Fetched(NamedTuple):
     """Consecutive records of one partition, perhaps none, and the position after them."""
@@ -54,44 +62,17 @@ class _Fetched(NamedTuple):
 
 
 @dataclass
-class KafkaBatch:
-    values: list[bytes | None]
-    next_offsets: Offsets
+class _KafkaBatch(Batch):
     records: list[Any]
     reader: RecordReader
-
-    def partitions(self) -> NDArray[np.int64]:
-        return self._numbers(self.reader.partition)
-
-    def offsets(self) -> NDArray[np.int64]:
-        return self._numbers(self.reader.offset)
-
-    def timestamps_ms(self) -> NDArray[np.int64]:
-        times_ms = self._numbers(self.reader.timestamp_ms)
-        return np.where(times_ms > 0, times_ms, self._read_ms)
-
-    def keys(self) -> list[bytes | None]:
-        return list(map(self.reader.key, self.records))
-
-    def headers(self) -> list[Headers | None]:
-        return self._headers
+    read_ms: int
 
     def message(self, index: int) -> Message:
+        """From its own record, so that one refused message does not cost every column."""
         record, read = self.records[index], self.reader
-        time_ms = max(read.timestamp_ms(record), 0) or self._read_ms
+        time_ms = max(read.timestamp_ms(record), 0) or self.read_ms
         place = read.partition(record), read.offset(record), time_ms
         return Message(*place, read.key(record), self.values[index], read.all_headers([record])[0] or [])
-
-    @cached_property
-    def _headers(self) -> list[Headers | None]:
-        return self.reader.all_headers(self.records)
-
-    @cached_property
-    def _read_ms(self) -> int:
-        return time.time_ns() // 1_000_000
-
-    def _numbers(self, read: Callable[[Any], int]) -> NDArray[np.int64]:
-        return np.fromiter(map(read, self.records), np.int64, len(self.records))
 
 
 class KafkaConsumer(ABC):
@@ -220,7 +201,7 @@ class KafkaConsumer(ABC):
                 self.pause()
                 self._on_assign(partitions)
 
-    def _hand_out(self, max_messages: int) -> KafkaBatch:
+    def _hand_out(self, max_messages: int) -> Batch:
         """Take a batch from the queue, less any records that were fetched before the last seek."""
         read = self.reader
         records: list[Any] = []
@@ -238,15 +219,15 @@ class KafkaConsumer(ABC):
             if run.size_bytes > room_bytes:
                 fitting = int(np.cumsum(lengths(run.values)).searchsorted(room_bytes, "right"))
                 count = min(count, max(fitting, 0 if values else 1))
+            records += run.records[:count]
+            values += run.values[:count]
             if count < len(run.records):
                 self._fetched.appendleft(self._run(run.partition, run.records[count:], run.next_offset))
                 if count:
                     self._positions[run.partition] = read.offset(run.records[count - 1]) + 1
-                records += run.records[:count]
-                values += run.values[:count]
                 break
-            records += run.records
-            values += run.values
             room_bytes -= run.size_bytes
             self._positions[run.partition] = run.next_offset
-        return KafkaBatch(values, dict(self._positions), records, read)
+        read_ms = time.time_ns() // 1_000_000
+        columns = partial(read.column, records, read_ms)
+        return _KafkaBatch(values, dict(self._positions), columns, records, read, read_ms)

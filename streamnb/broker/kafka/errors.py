@@ -41,6 +41,7 @@ class Reporter:
     """Makes the errors and log lines of one cluster. It knows the secrets so that it can mask them."""
 
     def __init__(self, config: KafkaConfig, driver: str) -> None:
+        self.config = config
         self.address = f"Kafka at {config.servers} ({driver})"
         self.password = password(config, "kafka")
         secrets = [config.key_password, *(v for key, v in config.properties.items() if SENSITIVE.search(key))]

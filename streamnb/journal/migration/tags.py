@@ -20,7 +20,6 @@ from msgspec import Meta, Struct, field
 
 from ...bayes import wire
 from ...bayes.arrays import Ints
-from ...broker.batches import header_values
 from ...broker.gaps import bridged, gaps
 from ...broker.protocol import Batch, Broker, Offsets, Topic
 from ...broker.reading import read
@@ -82,7 +81,7 @@ class Tags:
     def read(self, batch: Batch) -> tuple[dict[int, Identity], set[int], Change]:
         """The messages' identities, the indices of those behind a fence, and the write of any new fences."""
         identities, shut_out, put = {}, set(), {}
-        for at, value in header_values(batch, FILE_HEADER).items():
+        for at, value in batch.header_values(FILE_HEADER).items():
             # A header that streamnb did not write is no tag.
             with suppress(ValueError, RecursionError, msgspec.DecodeError):
                 tag, message = msgspec.json.decode(value, type=_Tag), batch.message(at)

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException
 
-from ....config.kafka import KafkaConfig
 from ....errors import StreamnbError
 from ..errors import Reporter, is_login_failure
 from ..settings import client_settings
@@ -17,14 +16,13 @@ T = TypeVar("T")
 class ConfluentConnector:
     """Starts a client, and notes what its error callback says: a failed call itself only reports a timeout."""
 
-    def __init__(self, config: KafkaConfig, reporter: Reporter) -> None:
-        self._config = config
+    def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
         self.cause = ""
         self.all_down = False
 
     def open(self, kind: Callable[[dict[str, Any]], T], settings: dict[str, Any]) -> T:
-        config = self._config
+        config = self._reporter.config
         settings = client_settings(config) | settings
         settings |= {
             "socket.nagle.disable": True,

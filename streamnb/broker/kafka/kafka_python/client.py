@@ -17,7 +17,6 @@ import kafka
 from kafka import errors
 from kafka.net import KafkaConnectionManager, KafkaNetClient, NetworkSelector
 
-from ....config.kafka import KafkaConfig
 from ....config.section import suggest
 from ..errors import SENSITIVE, Reporter, is_login_failure
 from ..settings import TIMEOUT_S, client_settings
@@ -75,8 +74,8 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
 
 
 class KafkaPythonConnector:
-    def __init__(self, config: KafkaConfig, reporter: Reporter) -> None:
-        self._reporter = reporter
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter, config = reporter, reporter.config
         self._properties = dict(self._typed(key, value.reveal()) for key, value in config.properties.items())
         self._settings = client_settings(config) | {
             "metrics_enabled": False,
@@ -92,9 +91,8 @@ class KafkaPythonConnector:
         """One of the user's properties, with the name and the type that the client takes."""
         key = name.replace(".", "_")
         if key not in _DEFAULTS:
-            raise self._reporter.bad_setting(
-                f"kafka-python has no property {name}. {suggest(key, _DEFAULTS)}"
-            )
+            hint = suggest(key, _DEFAULTS)
+            raise self._reporter.bad_setting(f"kafka-python has no property {name}. {hint}")
         if not (isinstance(_DEFAULTS[key], int | float) or key.endswith("_bytes")):
             return key, text
         with suppress(ValueError):
