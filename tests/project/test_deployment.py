@@ -13,6 +13,7 @@ import yaml
 
 from streamnb.config.load import VARIABLES, load
 from streamnb.messages.events import Events
+from streamnb.messages.refusals import METRIC_REASONS
 from tests.deployment import Deployment
 from workers.merger.worker import Merger
 from workers.runtime import metrics
@@ -75,7 +76,7 @@ def test_the_docs_have_every_metric_and_alert():
     docs = (ROOT / "docs/operations.md").read_text()
     rows = [f"| `{m.name}` | {m.kind} | {', '.join(m.labels)} | {m.meaning} |" for m in metrics.METRICS]
     assert re.findall(r"^\| `streamnb_.*", docs, re.M) == rows
-    assert all(f"`{reason}`" in docs.partition("`reason` is one of")[2] for reason in metrics.REASONS)
+    assert all(f"`{reason}`" in docs.partition("`reason` is one of")[2] for reason in METRIC_REASONS)
     assert re.findall(r"^\| `(Streamnb\w+)`", docs, re.M) == [rule["alert"] for rule in RULES]
 
 

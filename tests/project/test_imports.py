@@ -18,7 +18,7 @@ HEAVY = {
     "kafka",
     "confluent_kafka",
     "redis",
-    "fastapi",
+    "uvicorn",
 }
 
 

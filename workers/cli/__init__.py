@@ -3,11 +3,12 @@
 import gc
 import importlib
 import os
+import sys
 
 # In the order of the help page.
 _COMMANDS = (
-    "demo", "init", "learn", "predict", "evaluate", "roles", "topics", "replay", "status", "check",
-    "inspect", "snapshots", "export_import",
+    "demo", "init", "learn", "predict", "evaluate", "roles", "topics", "status", "inspect",
+    "snapshots", "export_import",
 )  # fmt: skip
 
 
@@ -16,7 +17,9 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Collect garbage seldom: what imports make lives for ever, and what batches make holds no cycles.
     gc.set_threshold(500_000, 10, 10)
-    for module in _COMMANDS:
+    # A worker starts sooner without the other commands.
+    is_worker = sys.argv[1:2] in (["trainer"], ["merger"], ["scorer"])
+    for module in ["roles"] if is_worker else _COMMANDS:
         importlib.import_module(f".{module}", __package__)
     from .app import app
     from .terminal import exiting_on_error

@@ -6,8 +6,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -29,45 +28,40 @@ app.add_typer(model_app, name="model")
 Command = Callable[..., None]
 
 
-@dataclass(frozen=True)
-class Override:
+class Override(NamedTuple):
     """A flag that overrides the setting with the dotted name `key`."""
 
     key: str
-    kind: Any
     metavar: str
     help: str
+    kind: Any = str
 
 
 _SHARED = {
-    "config": Override("", str, "FILE", "The configuration. [default: streamnb.toml, or STREAMNB_CONFIG]"),
-    "model": Override("model.name", str, "NAME", "The model's name. [STREAMNB_MODEL]"),
-    "kafka": Override("kafka.servers", str, "HOST:PORT", "Kafka's servers. [STREAMNB_KAFKA]"),
-    "redis": Override("redis.url", str, "URL", "Redis's address. [STREAMNB_REDIS]"),
-    "home": Override("home", str, "FOLDER", "The embedded backend's folder. [STREAMNB_HOME]"),
+    "config": Override("", "FILE", "The configuration. [default: streamnb.toml, or STREAMNB_CONFIG]"),
+    "model": Override("model.name", "NAME", "The model's name. [STREAMNB_MODEL]"),
+    "kafka": Override("kafka.servers", "HOST:PORT", "Kafka's servers. [STREAMNB_KAFKA]"),
+    "redis": Override("redis.url", "URL", "Redis's address. [STREAMNB_REDIS]"),
+    "home": Override("home", "FOLDER", "The embedded backend's folder. [STREAMNB_HOME]"),
 }
 LOG_FLAGS = {
-    "log_format": Override(
-        "log_format", str, "FORMAT", "text or json. [default: text, or STREAMNB_LOG_FORMAT]"
-    ),
+    "log_format": Override("log_format", "FORMAT", "text or json. [default: text, or STREAMNB_LOG_FORMAT]"),
 }
 WEB_FLAGS = {
-    "host": Override(
-        "web.host", str, "ADDRESS", "Any but loopback needs STREAMNB_TOKEN. [default: 127.0.0.1]"
-    ),
-    "port": Override("web.port", int, "PORT", "The port; 0 takes any free one. [default: 8000]"),
+    "host": Override("web.host", "ADDRESS", "Any but loopback needs STREAMNB_TOKEN. [default: 127.0.0.1]"),
+    "port": Override("web.port", "PORT", "The port; 0 takes any free one. [default: 8000]", int),
 }
 FILE_FLAGS = {
-    "format": Override("files.format", str, "FORMAT", "csv, tsv, jsonl, json, parquet or libsvm."),
-    "encoding": Override("files.encoding", str, "NAME", "The text's encoding. [default: utf-8]"),
-    "columns": Override("files.columns", list[str], "A,B,...", "The columns of a table that has no header."),
-    "skip": Override("files.skip", int, "N", "Lines to drop from the top of a table."),
-    "na": Override("files.na", list[str], "TEXT", "A cell that means a missing value. May be repeated."),
-    "ignore": Override("files.ignore", list[str], "A,B,...", "Columns to leave out."),
-    "delimiter": Override("files.delimiter", str, "CHARACTER", 'What separates cells, such as ";" or tab.'),
-    "decimal": Override("files.decimal", str, "MARK", 'The decimal mark, "." or ",".'),
-    "quote": Override("files.quote", str, "KIND", "How cells are quoted: double, single or none."),
-    "first_index": Override("files.first_index", int, "0|1", "A LIBSVM file's first index."),
+    "format": Override("files.format", "FORMAT", "csv, tsv, jsonl, json, parquet or libsvm."),
+    "encoding": Override("files.encoding", "NAME", "The text's encoding. [default: utf-8]"),
+    "columns": Override("files.columns", "A,B,...", "The columns of a table that has no header.", list[str]),
+    "skip": Override("files.skip", "N", "Lines to drop from the top of a table.", int),
+    "na": Override("files.na", "TEXT", "A cell that means a missing value. May be repeated.", list[str]),
+    "ignore": Override("files.ignore", "A,B,...", "Columns to leave out.", list[str]),
+    "delimiter": Override("files.delimiter", "CHARACTER", 'What separates cells, such as ";" or tab.'),
+    "decimal": Override("files.decimal", "MARK", 'The decimal mark, "." or ",".'),
+    "quote": Override("files.quote", "KIND", "How cells are quoted: double, single or none."),
+    "first_index": Override("files.first_index", "0|1", "A LIBSVM file's first index.", int),
 }
 
 

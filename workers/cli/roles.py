@@ -13,9 +13,9 @@ from .app import LOG_FLAGS, WEB_FLAGS, Invocation, Override, command
 from .terminal import exiting_on_error
 
 _FLAGS = {
-    "metrics_host": Override("metrics.host", str, "HOST", "Where /metrics listens. [default: 127.0.0.1]"),
+    "metrics_host": Override("metrics.host", "HOST", "Where /metrics listens. [default: 127.0.0.1]"),
     "metrics_port": Override(
-        "metrics.port", int, "PORT", "Its port. [default: the first free one from 9470]"
+        "metrics.port", "PORT", "Its port. [default: the first free one from 9470]", int
     ),
     **LOG_FLAGS,
 }
@@ -33,12 +33,14 @@ def _work(call: Invocation, role: str, supervised: bool, **options: bool) -> Non
         from ..runtime.supervisor import stop_with_parent
 
         stop_with_parent(stop)
-    from ..runtime import host, probes
+    from ..runtime import probes
 
     # The probes answer first, since loading a large model takes a while.
     with exiting_on_error(supervised), call.backend() as backend, probes.offered(call.config) as offered:
         kind = getattr(importlib.import_module(f"..{role}.worker", __package__), role.title())
-        host.run(kind, backend, stop, offered, **options)
+        worker = kind(backend, stop, **options)
+        offered.add(worker.vitals)
+        worker.run()
     if supervised and stop.signalled:
         raise typer.Exit(exit_status.AGAIN)
 

@@ -1,4 +1,4 @@
-"""`streamnb status`."""
+"""`streamnb status` and `streamnb check`."""
 
 import itertools
 import sys
@@ -10,6 +10,7 @@ import typer
 
 from streamnb.errors import UnavailableError
 
+from ..runtime.exit_status import FAILED, MISCONFIGURED
 from ..runtime.signals import StopSignal
 from .app import AsJson, Invocation, command
 from .evaluate import report_rows
@@ -46,6 +47,20 @@ def status(
                 show(view(facts), *[""] * watch)
 
 
+@command()
+def check(call: Invocation) -> None:
+    """Test the configuration, connections, topics and server settings. Changes nothing."""
+    from streamnb.reports.checks import Checks
+
+    worst = 0
+    with call.backend(migrates=False) as backend:
+        for finding in Checks(backend).run():
+            print(f"{finding.level:<8}{printable(finding.text)}", flush=True)
+            if finding.level == "failure":
+                worst = max(worst, MISCONFIGURED if finding.misconfigured else FAILED)
+    raise typer.Exit(worst)
+
+
 def _readings(backend: "Backend", watch: bool) -> Iterator[dict[str, Any] | str]:
     """A watch that has begun outlasts an outage, and gives its cause in place of the facts."""
     from streamnb.reports.status import status
@@ -63,53 +78,49 @@ def _readings(backend: "Backend", watch: bool) -> Iterator[dict[str, Any] | str]
 
 
 def view(facts: dict[str, Any]) -> "Table":
-    from rich.table import Table
+    from rich.table import Column, Table
 
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold")
+    table = Table.grid(Column(style="bold"), padding=(0, 2))
+    for name, value in _rows(facts):
+        table.add_row(name, printable(value) if isinstance(value, str) else value)
+    return table
+
+
+def _rows(facts: dict[str, Any]) -> Iterator[tuple[str, "str | Table"]]:
     age = f", made {_ago(facts['updated_s'])}" if facts["updated_s"] else ""
-    table.add_row("version", f"{facts['version']:,}{age}")
+    yield "version", f"{facts['version']:,}{age}"
     if names := facts["files_to_learn_again"]:
-        table.add_row(
-            "LEFT OUT", f"{printable(', '.join(names))}: read for other columns. Run `streamnb learn` again."
-        )
+        yield "LEFT OUT", f"{', '.join(names)}: read for other columns. Run `streamnb learn` again."
     if facts["pinned"] is not None:
-        table.add_row("PINNED", f'scorers answer from the snapshot "{printable(facts["pinned"])}"')
-    table.add_row("examples", f"{facts['examples']:,}")
-    table.add_row("features", f"{facts['features']:,} in {facts['cells']:,} cells")
-    if facts["pruned_features"]:
-        dropped = (
-            f"{facts['pruned_features']:,} rare features dropped to stay within {facts['max_cells']:,} cells"
-        )
-        table.add_row("budget", f"reached, so counts are no longer exact: {dropped}")
-    table.add_row(
+        yield "PINNED", f'scorers answer from the snapshot "{facts["pinned"]}"'
+    yield "examples", f"{facts['examples']:,}"
+    yield "features", f"{facts['features']:,} in {facts['cells']:,} cells"
+    if pruned := facts["pruned_features"]:
+        dropped = f"{pruned:,} rare features dropped to stay within {facts['max_cells']:,} cells"
+        yield "budget", f"reached, so counts are no longer exact: {dropped}"
+    yield (
         "lag",
-        f"{facts['lag']:,} labeled messages, {facts['unmerged_deltas']:,} deltas, {facts['event_lag']:,} events",
+        "{lag:,} labeled messages, {unmerged_deltas:,} deltas, {event_lag:,} events".format_map(facts),
     )
-    table.add_row("dead letters", f"{facts['dead_letters']:,}")
-    table.add_row("workers", _workers(facts["workers"]) if facts["workers"] else "none running")
+    yield "dead letters", f"{facts['dead_letters']:,}"
+    yield "workers", _workers(facts["workers"]) if facts["workers"] else "none running"
     if snapshots := facts["snapshots"]:
         newest = max(snapshots, key=lambda snapshot: snapshot["created_s"])
-        latest = (
-            f'"{printable(newest["name"])}", of version {newest["version"]:,}, {_ago(newest["created_s"])}'
-        )
-        table.add_row("snapshots", f"{len(snapshots):,}; the newest is {latest}")
+        latest = f'"{newest["name"]}", of version {newest["version"]:,}, {_ago(newest["created_s"])}'
+        yield "snapshots", f"{len(snapshots):,}; the newest is {latest}"
     if quality := facts["quality"]:
-        for row in report_rows(
-            quality, f"the last {quality['rows']:,} sampled rows, each scored before it was learned"
-        ):
-            table.add_row(*row)
-        table.add_row("drift", "YES: accuracy has fallen significantly" if quality["drift"] else "no")
+        basis = f"the last {quality['rows']:,} sampled rows, each scored before it was learned"
+        yield from report_rows(quality, basis)
+        yield "drift", "YES: accuracy has fallen significantly" if quality["drift"] else "no"
     classes = sorted(facts["classes"].items(), key=lambda item: -item[1])
-    table.add_row("classes", f"{len(classes):,}")
+    yield "classes", f"{len(classes):,}"
     total = sum(weight for _, weight in classes)
     for label, weight in classes[:_CLASSES_SHOWN]:
         own = quality and quality["classes"].get(label)
         figures = f"  (precision {own['precision']:.2f}, recall {own['recall']:.2f})" if own else ""
-        table.add_row("", f"{weight / total:6.1%}  {printable(label)}{figures}")
+        yield "", f"{weight / total:6.1%}  {label}{figures}"
     if len(classes) > _CLASSES_SHOWN:
-        table.add_row("", f"and {len(classes) - _CLASSES_SHOWN:,} more")
-    return table
+        yield "", f"and {len(classes) - _CLASSES_SHOWN:,} more"
 
 
 def _workers(beats: list[dict[str, Any]]) -> "Table":

@@ -123,12 +123,10 @@ def progress(what: str, shown: bool = True) -> Iterator[Callable[[float, float |
         return
     from rich import progress as bars
 
-    title, note_column = (
-        bars.TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[note]}")
-    )
+    title = bars.TextColumn("{task.description}", markup=False)
+    note_column = bars.TextColumn("{task.fields[note]}", markup=False)
     columns = bars.SpinnerColumn(), title, bars.BarColumn(), note_column, bars.TimeElapsedColumn()
-    with bars.Progress(
-        *columns, console=_console(stderr=True), transient=True, redirect_stdout=False
-    ) as display:
+    console = _console(stderr=True)
+    with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as display:
         task = display.add_task(printable(what), total=None, note="")
         yield lambda done, total, note: display.update(task, completed=done, total=total, note=note)

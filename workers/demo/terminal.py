@@ -110,9 +110,5 @@ def _panel(history: list[_Round]) -> Panel:
         table.add_row(name, value)
     curve = "".join(_BARS[min(int(past.accuracy * len(_BARS)), len(_BARS) - 1)] for past in history[-64:])
     example = Text(history[-1].example, "dim", no_wrap=False)
-    return Panel(
-        Group(table, Text(curve, "green"), example),
-        title="streamnb demo: synthetic tickets",
-        width=76,
-        height=11,
-    )
+    content = Group(table, Text(curve, "green"), example)
+    return Panel(content, title="streamnb demo: synthetic tickets", width=76, height=11)

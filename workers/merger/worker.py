@@ -177,7 +177,7 @@ class Merger(Worker):
         live.carry(carried)
         self._checkpointer.merged(deltas + pruned, carried, size_bytes)
         self._replica.live = live
-        self.vitals.merged(len(entries), live.version, time.monotonic() - started_s)
+        self.vitals.finished(len(entries), started_s)
 
     def _report(self, live: LiveModel) -> None:
         if self._monitor.has_news and live.model:

@@ -18,25 +18,10 @@ from .worker import PACE_S, Worker
 _FORKED_PACE_S = 0.15
 
 
-def run(
-    kind: type[Worker],
-    backend: Backend,
-    stop: threading.Event,
-    probes: Probes | None = None,
-    pace_s: float = PACE_S,
-    **options: bool,
-) -> None:
-    """Run one worker on this thread until `stop` is set. `options` go to its constructor."""
-    worker = kind(backend, stop, **options)
-    if probes:
-        probes.add(worker.vitals)
-    worker.run(pace_s)
-
-
 def drain(backend: Backend, *kinds: type[Worker]) -> None:
     """Run each worker in turn until it has caught up."""
     for kind in kinds:
-        run(kind, backend, threading.Event(), drain=True)
+        kind(backend, threading.Event(), drain=True).run()
 
 
 class LocalWorkers:
@@ -55,7 +40,10 @@ class LocalWorkers:
         def work(kind: type[Worker]) -> None:
             try:
                 with Backend(config) as backend:
-                    run(kind, backend, self._stop, probes, paces_s.get(kind, PACE_S))
+                    worker = kind(backend, self._stop)
+                    if probes:
+                        probes.add(worker.vitals)
+                    worker.run(paces_s.get(kind, PACE_S))
             except BaseException as failure:
                 self._failures.append(failure)
 

@@ -1,6 +1,7 @@
 """/metrics, /healthz and /readyz for the workers of one process."""
 
 import logging
+import math
 import socket
 import threading
 import time
@@ -41,9 +42,9 @@ class Probes(AbstractContextManager["Probes"]):
         self._workers: list[Vitals] = []
         self._backend = Backend(config)
         self._lock = threading.Lock()
-        self._reader: threading.Thread | None = None
+        self._reader = threading.Thread()
         self._model_samples: list[metrics.MetricSample] = []
-        self._read_s = -_STATUS_FRESH_S
+        self._read_s = -math.inf
 
     def add(self, vitals: Vitals) -> None:
         self._workers.append(vitals)
@@ -52,9 +53,8 @@ class Probes(AbstractContextManager["Probes"]):
         """/metrics may wait a few seconds for the servers. The others never wait."""
         if path == "/metrics":
             own = [sample for vitals in self._workers for sample in vitals.samples()]
-            return ProbeResponse(
-                200, _EXPOSITION, metrics.exposition(self._config.model.name, own + self._status())
-            )
+            text = metrics.exposition(self._config.model.name, own + self._status())
+            return ProbeResponse(200, _EXPOSITION, text)
         if path not in PATHS:
             return ProbeResponse(404, _TEXT, f"Choose from: {', '.join(PATHS)}\n".encode())
         states = "".join(f"{vitals.role}: {vitals.state}\n" for vitals in self._workers) or "starting\n"
@@ -67,18 +67,16 @@ class Probes(AbstractContextManager["Probes"]):
     def __exit__(self, *_: object) -> None:
         with self._lock:
             # A client must not be closed under a call that still waits for its server.
-            if not (self._reader and self._reader.is_alive()):
+            if not self._reader.is_alive():
                 self._backend.close()
 
     def _status(self) -> list[metrics.MetricSample]:
         """The model's metrics. They are read on another thread, so that an outage cannot time the scrape out."""
         with self._lock:
-            busy = self._reader and self._reader.is_alive()
-            if not busy and time.monotonic() - self._read_s >= _STATUS_FRESH_S:
+            if not self._reader.is_alive() and time.monotonic() - self._read_s >= _STATUS_FRESH_S:
                 self._reader = threading.Thread(target=self._read_status, name="status", daemon=True)
                 self._reader.start()
             reader = self._reader
-        assert reader
         reader.join(_STATUS_WAIT_S)
         samples = [] if reader.is_alive() else self._model_samples
         return [(metrics.STATUS_UP, (), bool(samples)), *samples]
@@ -101,9 +99,8 @@ def offered(config: Config) -> Iterator[Probes]:
             yield probes
             return
         ports = _DEFAULT_PORTS if config.metrics.port is None else [config.metrics.port]
-        with listen(
-            config.metrics.host, ports, "Choose another --metrics-host or --metrics-port."
-        ) as listener:
+        remedy = "Choose another --metrics-host or --metrics-port."
+        with listen(config.metrics.host, ports, remedy) as listener:
             log.info("at %s/metrics", url_of(listener))
             threading.Thread(target=_accept, args=(listener, probes), name="probes", daemon=True).start()
             try:

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from operator import attrgetter, countOf
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -23,14 +23,14 @@ from streamnb.journal.backend import Backend
 from streamnb.messages.decoded import PlacedRefusal
 from streamnb.messages.refusals import METRIC_REASONS
 from streamnb.reports import heartbeats
-from streamnb.reports.predictions import Prediction
 
 from . import metrics
 
+if TYPE_CHECKING:
+    from streamnb.reports.predictions import Answers
+
 log = logging.getLogger("streamnb.vitals")
 
-_OUTCOMES = {"trainer": ("learned", "refused"), "merger": ()}
-_ANSWERING = ("predicted", "abstained", "refused")
 _LABEL = attrgetter("label")
 _BEATS_PER_SWEEP = 10
 _SIGN_OUT_S = 1.0
@@ -43,12 +43,11 @@ class Vitals:
         self.role = role
         self._config = backend.config
         self._stuck_after_s = seconds(self._config.metrics.stuck_after)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         # Every series is there from the start, or Prometheus would miss its first rise.
-        self._events = Counter(dict.fromkeys(_OUTCOMES.get(role, _ANSWERING), 0))
-        self._reasons = Counter(dict.fromkeys(METRIC_REASONS if self._events else (), 0))
-        self._present = Counter(dict.fromkeys(self._config.model.fields if self._events else (), 0))
-        self._rows = self._deltas = self._version = 0
+        self._reasons = Counter(dict.fromkeys(METRIC_REASONS, 0))
+        self._present = Counter(dict.fromkeys(self._config.model.fields, 0))
+        self._done = self._abstained = self._rows = self._version = 0
         self._batches = [0] * len(metrics.BUCKETS_S)
         self._busy_s = 0.0
         self._active = True
@@ -61,28 +60,26 @@ class Vitals:
         """The worker has finished a step. It is not ready during an outage, or as a scorer without a model."""
         self._beat_s, self._ready = time.monotonic(), ready
 
-    def learned(self, rows: Rows, events: int, refusals: Sequence[PlacedRefusal], seconds: float) -> None:
-        """A trainer has committed a batch, of which `events` were accepted."""
-        with self._lock:
-            self._events["learned"] += events
-            self._count(rows, refusals, seconds)
-
-    def merged(self, deltas: int, version: int, seconds: float) -> None:
-        """A merger has published a version."""
-        with self._lock:
-            self._deltas += deltas
-            self._version = version
-            self._time(seconds)
-
-    def answered(
-        self, rows: Rows, predictions: Sequence[Prediction], refusals: Sequence[PlacedRefusal], seconds: float
+    def finished(
+        self, done: int, started_s: float, rows: Rows | None = None, refusals: Sequence[PlacedRefusal] = ()
     ) -> None:
-        """A scorer's batch has been acknowledged."""
-        abstained = countOf(map(_LABEL, predictions), None)
+        """A batch is durable. `done` counts the events learned or answered, or the deltas merged."""
+        taken_s = time.monotonic() - started_s
         with self._lock:
-            self._events["predicted"] += len(predictions) - abstained
-            self._events["abstained"] += abstained
-            self._count(rows, refusals, seconds)
+            self._done += done
+            self._batches[bisect_left(metrics.BUCKETS_S, taken_s)] += 1
+            self._busy_s += taken_s
+            if rows is not None:
+                self._rows += rows.count
+                for name, column in rows.columns.items():
+                    self._present[name] += int(np.count_nonzero(column.present))
+            for one in refusals:
+                self._reasons[one.refusal.code.metric_reason] += 1
+
+    def answered(self, answers: "Answers", refusals: Sequence[PlacedRefusal], started_s: float) -> None:
+        with self._lock:
+            self._abstained += countOf(map(_LABEL, answers.predictions), None)
+            self.finished(len(answers.predictions), started_s, answers.rows, refusals)
 
     def holds(self, version: int, active: bool = True) -> None:
         """The version that a scorer or merger has in memory. A standby merger is not active."""
@@ -112,25 +109,18 @@ class Vitals:
         self._closed.set()
         self._heart.join(_SIGN_OUT_S)
 
-    def _count(self, rows: Rows, refusals: Sequence[PlacedRefusal], seconds: float) -> None:
-        self._rows += rows.count
-        for name, column in rows.columns.items():
-            self._present[name] += int(np.count_nonzero(column.present))
-        if refusals:
-            self._events["refused"] += len(refusals)
-            self._reasons.update(one.refusal.code.metric_reason for one in refusals)
-        self._time(seconds)
-
-    def _time(self, seconds: float) -> None:
-        self._batches[bisect_left(metrics.BUCKETS_S, seconds)] += 1
-        self._busy_s += seconds
-
     def _samples(self) -> Iterator[metrics.MetricSample]:
-        yield from ((metrics.EVENTS, (outcome,), n) for outcome, n in self._events.items())
-        yield from ((metrics.DEAD_LETTERS, (reason,), n) for reason, n in self._reasons.items())
-        for field, n in self._present.items():
-            yield metrics.FIELD_PRESENT, (field,), n
-            yield metrics.FIELD_ABSENT, (field,), self._rows - n
+        if self.role == "merger":
+            yield metrics.DELTAS_MERGED, (), self._done
+        else:
+            answered = {"predicted": self._done - self._abstained, "abstained": self._abstained}
+            outcomes = {"learned": self._done} if self.role == "trainer" else answered
+            outcomes["refused"] = self._reasons.total()
+            yield from ((metrics.EVENTS, (outcome,), n) for outcome, n in outcomes.items())
+            yield from ((metrics.DEAD_LETTERS, (reason,), n) for reason, n in self._reasons.items())
+            for field, n in self._present.items():
+                yield metrics.FIELD_PRESENT, (field,), n
+                yield metrics.FIELD_ABSENT, (field,), self._rows - n
         for bound, n in zip(metrics.BUCKETS_S, accumulate(self._batches), strict=True):
             yield metrics.BATCH_SECONDS, (str(bound).replace("inf", "+Inf"),), n
         yield metrics.BATCH_SECONDS, ("count",), sum(self._batches)
@@ -138,8 +128,6 @@ class Vitals:
         yield metrics.READY, (), self.ready
         yield metrics.LOOP_AGE, (), time.monotonic() - self._beat_s
         yield metrics.ACTIVE, (), self._active
-        if self.role == "merger":
-            yield metrics.DELTAS_MERGED, (), self._deltas
         if self.role != "trainer":
             yield metrics.HELD_VERSION, (), self._version
 
@@ -150,8 +138,7 @@ class Vitals:
         started_s, done_before, before_s = time.time(), 0, time.monotonic() - heartbeats.PERIOD_S
         while True:
             with self._lock:
-                refused = self._events["refused"]
-                done = self._events.total() - refused + self._deltas
+                done, refused = self._done, self._reasons.total()
             now_s = time.monotonic()
             per_s = round((done - done_before) / (now_s - before_s), 1)
             done_before, before_s = done, now_s

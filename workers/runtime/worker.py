@@ -8,8 +8,11 @@ from contextlib import suppress
 
 from streamnb.broker.outage import Outage
 from streamnb.broker.protocol import Batch, MissingTopicError
+from streamnb.config.service import Config
 from streamnb.errors import UnavailableError
+from streamnb.features.field_types import scalar_sources
 from streamnb.journal.backend import Backend
+from streamnb.late_labels import join
 from streamnb.messages.decoded import Decoded
 from streamnb.messages.decoder import Decoder
 
@@ -20,6 +23,11 @@ WAIT_S = 0.2
 
 PACE_S = 0.008
 """The least time from one batch's start to the next. Without it each message of a trickle would be a batch."""
+
+
+def decoder_for(config: Config, labeled: bool) -> Decoder:
+    """Reads the model's fields, and the keys that late labels need."""
+    return Decoder(join.decoder_config(config, labeled), labeled, scalar_sources(config.model))
 
 
 class Worker(ABC):

@@ -9,15 +9,12 @@ from streamnb.broker.timer import Timer
 from streamnb.dead_letters.delivery import DeadLetters
 from streamnb.errors import GapError, NoModelError
 from streamnb.features.encoder import Encoder
-from streamnb.features.field_types import scalar_sources
 from streamnb.journal.backend import Backend
 from streamnb.journal.replica import Replica
-from streamnb.late_labels import join
 from streamnb.late_labels.writer import LedgerWriter
-from streamnb.messages.decoder import Decoder
 from streamnb.reports.predictions import answer
 
-from ..runtime.worker import WAIT_S, Worker
+from ..runtime.worker import WAIT_S, Worker, decoder_for
 from . import replies
 
 # With every class's probability in each prediction, a batch is kept to this many probabilities.
@@ -37,15 +34,10 @@ class Scorer(Worker):
         self._accept_gap = accept_gap
         self._at_start = backend.topic(self._topic)
         backend.topic(self.config.topics.predictions)
-        skips_backlog = self.config.kafka.start == "latest" and not backend.broker.committed(
-            self._group, self._topic
-        )
+        starts_late = self.config.kafka.start == "latest"
+        skips_backlog = starts_late and not backend.broker.committed(self._group, self._topic)
         self._uncommitted_starts = self._at_start.end_offsets if skips_backlog else {}
-        self._decoder = Decoder(
-            join.decoder_config(self.config, labeled=False),
-            labeled=False,
-            scalar_sources=scalar_sources(self.config.model),
-        )
+        self._decoder = decoder_for(self.config, labeled=False)
         self._ledger = LedgerWriter(self.config, self._journal)
         self._encoder = Encoder(self.config.settings)
         self._dead_letters = DeadLetters(backend, self._topic, self.log)
@@ -133,13 +125,10 @@ class Scorer(Worker):
         self._going_on()
         self.vitals.holds(self._replica.version)
         ends = self._at_start.end_offsets
-        if (
-            self._drain
-            and not self._ledger.behind
-            and all(offset >= ends.get(p, 0) for p, offset in self._answered.items())
-            and not self._waiting()
-        ):
-            self.stop.set()
+        if self._drain and not self._ledger.behind:
+            own_done = all(offset >= ends.get(p, 0) for p, offset in self._answered.items())
+            if own_done and not self._waiting():
+                self.stop.set()
 
     def _answer(self, batch: Batch) -> None:
         started_s = time.monotonic()
@@ -155,7 +144,7 @@ class Scorer(Worker):
         unpublished = replies.publish(self._backend, batch, decoded, answers.predictions, answers.refused)
         refusals = decoded.refusals(answers.refused) + unpublished
         self._dead_letters.deliver(batch, refusals, len(answers.predictions) - len(unpublished))
-        self.vitals.answered(answers.rows, answers.predictions, refusals, time.monotonic() - started_s)
+        self.vitals.answered(answers, refusals, started_s)
 
     def _ready(self) -> bool:
         return super()._ready() and self._replica.ready

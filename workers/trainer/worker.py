@@ -12,7 +12,6 @@ from streamnb.broker.timer import Timer
 from streamnb.dead_letters.copies import Receipts, identify_copies
 from streamnb.dead_letters.delivery import DeadLetters
 from streamnb.features.encoder import Encoder
-from streamnb.features.field_types import scalar_sources
 from streamnb.ingest.filters import IncompleteRows, drop_repeats, drop_skipped, read_identities
 from streamnb.ingest.intake import Filter, Intake, Write
 from streamnb.journal.backend import Backend
@@ -25,12 +24,10 @@ from streamnb.journal.positions import Positions
 from streamnb.journal.records import Commit
 from streamnb.journal.registry import SharedRegistry
 from streamnb.journal.trainer_group import TrainerGroup
-from streamnb.late_labels import join
 from streamnb.late_labels.waiting import LateLabels
-from streamnb.messages.decoder import Decoder
 from streamnb.store.protocol import Change, Conflict
 
-from ..runtime.worker import WAIT_S, Worker
+from ..runtime.worker import WAIT_S, Worker, decoder_for
 
 _CATCH_UP_PERIOD_S = 600
 
@@ -60,11 +57,7 @@ class Trainer(Worker):
         self._owns_group = self._group.is_own()
         self._journal.open(self._fold_settings)
         self._ends = backend.topic(topic).end_offsets
-        self._decoder = Decoder(
-            join.decoder_config(self.config, labeled=True),
-            labeled=True,
-            scalar_sources=scalar_sources(self.config.model),
-        )
+        self._decoder = decoder_for(self.config, labeled=True)
         self._encoder = Encoder(self.config.settings)
         self._dead_letters = DeadLetters(backend, topic, self.log)
         self._incomplete_rows = IncompleteRows(self.config.model, self.log)
@@ -180,7 +173,7 @@ class Trainer(Worker):
         self._append(run, Commit(deltas, {run.header.topic or "": batch.next_offsets}, len(refusals)), writes)
         run.next_offsets = dict(batch.next_offsets)
         self._tell_kafka(run)
-        self.vitals.learned(intake.labeled.rows, intake.accepted(), refusals, time.monotonic() - started_s)
+        self.vitals.finished(intake.accepted(), started_s, intake.labeled.rows, refusals)
 
     def _append(self, run: _Run, commit: Commit, writes: list[Write]) -> None:
         """The batch need not be read again if a conflict was only over cells that the filters can read afresh."""

@@ -1,16 +1,18 @@
 """Reading a request and writing a response, in plain ASGI."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 import msgspec
-from starlette.types import Receive, Scope, Send
 
 from streamnb.config.section import suggest
 from streamnb.messages.decoded import PlacedRefusal
 from streamnb.messages.quoting import quoted
 
+Scope = dict[str, Any]
+Receive = Callable[[], Awaitable[dict[str, Any]]]
+Send = Callable[[dict[str, Any]], Awaitable[None]]
 HttpHeaders = Sequence[tuple[bytes, bytes]]
 
 JSON, MSGPACK = b"application/json", b"application/msgpack"
@@ -27,11 +29,18 @@ SAFETY_HEADERS = [
         b"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
     ),
 ]
-_STATUS_HEADERS = {
-    401: [(b"www-authenticate", b"Bearer")],
-    405: [(b"allow", b"POST")],
-    503: [(b"retry-after", b"1")],
-}
+_STATUS_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
+
+
+class Response(NamedTuple):
+    status: int
+    body: bytes
+    media_type: bytes = JSON
+    headers: HttpHeaders = ()
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    return Response(status, msgspec.json.encode(value))
 
 
 class Problem(Exception):
@@ -39,8 +48,9 @@ class Problem(Exception):
 
     def __init__(self, status: int, message: str, headers: HttpHeaders = (), **details: Any) -> None:
         super().__init__(message)
-        self.status, self.http_headers = status, [*_STATUS_HEADERS.get(status, ()), *headers]
-        self.body = msgspec.json.encode({"error": message.encode(errors="replace").decode(), **details})
+        body = msgspec.json.encode({"error": message.encode(errors="replace").decode(), **details})
+        headers = [*_STATUS_HEADERS.get(status, ()), *headers, *SAFETY_HEADERS]
+        self.response = Response(status, body, JSON, headers)
 
 
 def refused(refusals: Sequence[PlacedRefusal]) -> Problem:
@@ -86,9 +96,8 @@ def flag(given: Mapping[str, str], name: str, default: bool = False) -> bool:
     return given[name].lower() in ("true", "1", "")
 
 
-async def respond(
-    send: Send, status: int, body: bytes, media_type: bytes = JSON, more: HttpHeaders = ()
-) -> None:
+async def respond(send: Send, response: Response) -> None:
+    status, body, media_type, more = response
     headers = [(b"content-type", media_type), (b"content-length", b"%d" % len(body)), *more]
     await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": body})

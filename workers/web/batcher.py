@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
 Request = TypeVar("Request")
@@ -12,12 +12,10 @@ Result = TypeVar("Result")
 class Batcher(Generic[Request, Result]):
     """Runs one batch at a time, of whatever has arrived meanwhile, so a lone request waits for nothing.
 
-    `work` gives each request its result or its own exception. One that it raises goes to them all.
+    `work` gives each request its result. An exception that it raises goes to them all.
     """
 
-    def __init__(
-        self, work: Callable[[list[Request]], Awaitable[Sequence[Result | Exception]]], batch_bytes: int
-    ) -> None:
+    def __init__(self, work: Callable[[list[Request]], Awaitable[list[Result]]], batch_bytes: int) -> None:
         self._work = work
         self._batch_bytes = batch_bytes
         self._waiting: deque[tuple[Request, int, asyncio.Future[Result]]] = deque()
@@ -39,14 +37,11 @@ class Batcher(Generic[Request, Result]):
                 futures.append(future)
                 room_bytes -= size_bytes
             try:
-                results = await self._work(requests)
+                for future, result in zip(futures, await self._work(requests), strict=True):
+                    if not future.done():
+                        future.set_result(result)
             except Exception as error:
-                results = [error] * len(requests)
-            for future, result in zip(futures, results, strict=True):
-                if future.cancelled():
-                    continue
-                if isinstance(result, Exception):
-                    future.set_exception(result)
-                else:
-                    future.set_result(result)
+                for future in futures:
+                    if not future.done():
+                        future.set_exception(error)
         self._task = None

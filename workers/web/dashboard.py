@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from heapq import nlargest
 from typing import Any, Generic, TypeVar
 
 from streamnb.broker.protocol import Message, Offsets
@@ -120,16 +121,12 @@ class Dashboard:
         topic = self._backend.broker.topic(name)
         if not topic:
             return []
-        if topic.end_offsets != self._letters[0]:
-            starts = {
-                p: max(end - _LETTERS_SHOWN, topic.first_offsets[p]) for p, end in topic.end_offsets.items()
-            }
-            newest: list[Message] = []
-            for batch in read(self._backend.broker, name, starts, topic.end_offsets):
-                newest += map(batch.message, range(len(batch.values)))
-                newest.sort(key=lambda message: (message.timestamp_ms, message.offset), reverse=True)
-                del newest[_LETTERS_SHOWN:]
-            self._letters = topic.end_offsets, list(map(_letter, newest))
+        if (ends := topic.end_offsets) != self._letters[0]:
+            starts = {p: max(end - _LETTERS_SHOWN, topic.first_offsets[p]) for p, end in ends.items()}
+            batches = read(self._backend.broker, name, starts, ends)
+            messages = (batch.message(i) for batch in batches for i in range(len(batch.values)))
+            newest = nlargest(_LETTERS_SHOWN, messages, lambda one: (one.timestamp_ms, one.offset))
+            self._letters = ends, list(map(_letter, newest))
         return self._letters[1]
 
 

@@ -4,13 +4,11 @@ import hmac
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from urllib.parse import urlsplit
 
-from starlette.types import Scope
-
 from streamnb.config.service import WebConfig
 from streamnb.errors import ConfigError
 from streamnb.messages.quoting import quoted
 
-from .asgi import Problem
+from .asgi import Problem, Scope
 
 # These say nothing of the model. Kubernetes calls them with no token, and by an address of its choosing.
 _PROBES = ("/healthz", "/readyz")

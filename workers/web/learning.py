@@ -7,14 +7,17 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 from msgspec import Raw, Struct
 
+from streamnb.bayes.arrays import Ints
 from streamnb.bayes.model import Model
 from streamnb.broker.gaps import reached
 from streamnb.broker.protocol import Headers, Offsets
 from streamnb.config.section import seconds
-from streamnb.errors import UnavailableError
+from streamnb.errors import StreamnbError, UnavailableError
 from streamnb.features.field_types import scalar_sources
 from streamnb.ingest.identify import Requests, keyed_identity, retry_key
 from streamnb.ingest.publish import LIST_BYTES, Parcel, deliver
@@ -25,12 +28,13 @@ from streamnb.journal.identities import Identity
 from streamnb.journal.replica import Replica
 from streamnb.late_labels import join
 from streamnb.messages.decoder import Decoder
+from streamnb.messages.events import joined
 from streamnb.messages.parsing import is_json, list_items, parse
 from streamnb.messages.python_events import Event
 from streamnb.messages.quoting import quoted
 from streamnb.messages.writing import ENCODERS
 
-from .asgi import HttpHeaders, Problem, flag, parameters, refused
+from .asgi import HttpHeaders, Problem, Response, Scope, flag, json_response, parameters, refused
 from .batcher import Batcher
 
 KEY_PATTERN = "^[ -~]{1,255}$"
@@ -57,10 +61,12 @@ class _LearnRequest:
     """Set once its events have been found sound."""
     pieces: Sequence[Raw] = ()
     """The whole body, or each event of a list that is too long for one message."""
+    problem: Exception | None = None
 
-    def as_maps(self) -> list[Event]:
-        parsed = parse(self.body)
-        return [one for one in (parsed if isinstance(parsed, list) else [parsed]) if isinstance(one, dict)]
+    def largest_piece(self) -> range:
+        sizes = list(map(len, self.pieces))
+        place = sizes.index(max(sizes))
+        return range(place, place + 1)
 
     def message(self, places: range, own_headers: Headers) -> tuple[bytes, None, Headers]:
         """The value, key and headers of a message with some of its pieces."""
@@ -103,15 +109,18 @@ class Learning:
         self._requests = Requests()
         self._stopping = False
 
-    async def __call__(self, body: bytes, query: bytes, headers: HttpHeaders) -> tuple[int, Receipt]:
-        request = _LearnRequest(body, flag(parameters(query, ("wait",)), "wait"), _idempotency_key(headers))
+    async def __call__(self, body: bytes, scope: Scope) -> Response:
+        waits = flag(parameters(scope["query_string"], ("wait",)), "wait")
+        request = _LearnRequest(body, waits, _idempotency_key(scope["headers"]))
         try:
             ends = await self._batcher.submit(request, len(body))
+            if request.problem:
+                raise request.problem
         except UnavailableError as error:
             raise await asyncio.to_thread(request.unconfirmed, 503, str(error)) from None
-        if not request.waits or not request.events:
-            return 200, Receipt(request.events)
-        return await self._wait(request.events, ends)
+        if waits and request.events:
+            return await self._wait(request.events, ends)
+        return json_response(Receipt(request.events))
 
     def stop_waiting(self) -> None:
         """Have every request that waits answered now, so that none is cut off and then sent again."""
@@ -120,65 +129,75 @@ class Learning:
     def close(self) -> None:
         self._thread.shutdown()
 
-    async def _publish_soon(self, requests: list[_LearnRequest]) -> Sequence[Offsets | Exception]:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, self._publish, requests)
+    async def _publish_soon(self, requests: list[_LearnRequest]) -> list[Offsets]:
+        ends = await asyncio.get_running_loop().run_in_executor(self._thread, self._publish, requests)
+        return [ends] * len(requests)
 
-    def _publish(self, requests: list[_LearnRequest]) -> list[Offsets | Exception]:
-        """Gives each request its problem, or else where the topic ended afterwards, if any of them waits."""
-        topic, problems = self._config.topics.labeled, dict[int, Exception]()
-        for index, request in enumerate(requests):
-            try:
-                self._prepare(request)
-            except (Problem, UnavailableError) as problem:
-                problems[index] = problem
+    def _publish(self, requests: list[_LearnRequest]) -> Offsets:
+        """Sets each request's problem, if it has one. Returns where the topic ends now, if any of them waits."""
+        self._prepare(requests)
+        topic, producer = self._config.topics.labeled, self._backend.producer
 
         def write(parcel: Parcel) -> tuple[bytes, None, Headers]:
             return requests[parcel.list_index].message(parcel.places, self._own_headers)
 
         # A request's largest piece goes first, so that one which the topic will not take leaves nothing behind.
-        sizes = {i: list(map(len, one.pieces)) for i, one in enumerate(requests) if one.identity}
-        largest = {index: own.index(max(own)) for index, own in sizes.items()}
-        parcels = [Parcel(index, range(place, place + 1)) for index, place in largest.items()]
-        for parcel, refusal in deliver(self._backend.producer, topic, parcels, write):
+        largest = {index: one.largest_piece() for index, one in enumerate(requests) if one.identity}
+        for parcel, refusal in deliver(producer, topic, list(map(Parcel, largest, largest.values())), write):
             del largest[parcel.list_index]
-            problems[parcel.list_index] = Problem(
+            requests[parcel.list_index].problem = Problem(
                 413, f"{topic} takes no message of {refusal.detail['size']:,} bytes. Send less at a time."
             )
-        parcels = [
+        rest = [
             Parcel(index, places)
-            for index, place in largest.items()
-            for places in (range(place), range(place + 1, len(sizes[index])))
+            for index, sent in largest.items()
+            for places in (range(sent.start), range(sent.stop, len(requests[index].pieces)))
             if places
         ]
-        for parcel, _ in deliver(self._backend.producer, topic, parcels, write):
-            index = parcel.list_index
-            problems[index] = requests[index].unconfirmed(502, f"{topic} took only a part of the events")
-        waits = any(requests[index].waits for index in largest)
-        ends = self._backend.topic(topic).end_offsets if waits else {}
-        return [problems.get(index, ends) for index in range(len(requests))]
+        for parcel, _ in deliver(producer, topic, rest, write):
+            request = requests[parcel.list_index]
+            request.problem = request.unconfirmed(502, f"{topic} took only a part of the events")
+        return self._backend.topic(topic).end_offsets if any(requests[i].waits for i in largest) else {}
 
-    def _prepare(self, request: _LearnRequest) -> None:
-        """Validate, identify and cut up its events. Raises Problem if a trainer would refuse any."""
+    def _prepare(self, requests: list[_LearnRequest]) -> None:
+        """Validate, identify and cut up their events. They are validated together, unless that finds a problem."""
+        try:
+            counts = self._validate([request.body for request in requests])
+        except (Problem, StreamnbError) as error:
+            if len(requests) == 1:
+                requests[0].problem = error
+            else:
+                for request in requests:
+                    self._prepare([request])
+            return
+        for request, events in zip(requests, counts.tolist(), strict=True):
+            if events:
+                body, key = request.body, request.key
+                is_long = len(body) > LIST_BYTES and events > 1
+                request.events, request.pieces = (
+                    events,
+                    list(map(Raw, list_items(body) if is_long else [body])),
+                )
+                request.identity = (
+                    keyed_identity(key, body, events) if key else self._requests.identify(events)
+                )
+
+    def _validate(self, bodies: list[bytes]) -> Ints:
+        """Returns how many events each has. Raises Problem if a trainer would refuse any."""
         config, journal, live = self._config, self._backend.journal, self._replica.live
         if not self._validator:
             journal.open(config.model.fold_settings())
             self._validator = Validator(config, journal, join.recheck(config, journal))
         self._validator.follow(live.header if live else None)
-        decoded = self._decoder.decode([request.body])
+        decoded, as_maps = self._decoder.decode(bodies), partial(_as_maps, bodies)
         while True:
             trial = self._validator.trial()
-            if refusals := decoded.refusals(self._validator.refused(decoded.events, request.as_maps, trial)):
+            if refusals := decoded.refusals(self._validator.refused(decoded.events, as_maps, trial)):
                 raise refused(refusals)
             if self._validator.claim(trial):
-                break
-        if events := decoded.events.count:
-            body, key = request.body, request.key
-            request.events = events
-            is_long = len(body) > LIST_BYTES and events > 1
-            request.pieces = list(map(Raw, list_items(body) if is_long else [body]))
-            request.identity = keyed_identity(key, body, events) if key else self._requests.identify(events)
+                return np.bincount(decoded.messages, minlength=len(bodies))
 
-    async def _wait(self, events: int, ends: Offsets) -> tuple[int, Receipt]:
+    async def _wait(self, events: int, ends: Offsets) -> Response:
         deadline_s, pauses = time.monotonic() + seconds(self._config.web.wait), pauses_s()
         changes: int | None = None
         while time.monotonic() < deadline_s and not self._stopping:
@@ -187,16 +206,20 @@ class Learning:
                 if served and live and reached(live.offsets, ends):
                     if served.pinned:
                         note = f'predictions come from the snapshot "{served.pinned}" until `streamnb model unpin`.'
-                        return 200, Receipt(events, live.version, note)
+                        return json_response(Receipt(events, live.version, note))
                     if served.model is live.model:
                         changes = served.model.view.changes if changes is None else changes
                         if not _holds_back_a_class(served.model, changes):
-                            return 200, Receipt(events, served.number)
+                            return json_response(Receipt(events, served.number))
             await asyncio.sleep(next(pauses))
         awaited = "a trainer and a merger" if changes is None else "tuning"
-        return 202, Receipt(
-            events, note=f"the events are safe and wait for {awaited}. Do not send them again."
-        )
+        note = f"the events are safe and wait for {awaited}. Do not send them again."
+        return json_response(Receipt(events, note=note), 202)
+
+
+def _as_maps(bodies: list[bytes]) -> list[Event]:
+    items = joined(one if isinstance(one, list) else [one] for one in map(parse, bodies))
+    return [item for item in items if isinstance(item, dict)]
 
 
 def _holds_back_a_class(model: Model, changes: int) -> bool:

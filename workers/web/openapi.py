@@ -17,21 +17,12 @@ Schema = dict[str, Any]
 
 _NAME = CategoryField.json_schema
 _KEY = {"type": "string", "pattern": KEY_PATTERN}
-_RETRY = {"Idempotency-Key": {"description": "Send the request again with this key.", "schema": _KEY}}
-_ERROR: Schema = {
-    "type": "object",
-    "required": ["error"],
-    "properties": {
-        "error": {"type": "string"},
-        "idempotency_key": {"type": "string", "description": _RETRY["Idempotency-Key"]["description"]},
-        "refused": {
-            "type": "array",
-            "items": {
-                "type": "object",
-                "properties": {"index": {"type": ["integer", "null"]}, "reason": {"type": "string"}},
-            },
-        },
-    },
+_RESEND = {"description": "Send the request again with this key."}
+_REFUSAL = {"index": {"type": ["integer", "null"]}, "reason": {"type": "string"}}
+_ERROR = {
+    "error": {"type": "string"},
+    "idempotency_key": {"type": "string", **_RESEND},
+    "refused": {"type": "array", "items": {"type": "object", "properties": _REFUSAL}},
 }
 _ERRORS = {
     400: "The body, a parameter or a header cannot be read.",
@@ -71,6 +62,36 @@ def _get(name: str, summary: str, response: Schema, **more: Any) -> Schema:
     return {"get": {"operationId": name, "summary": summary, "responses": {"200": response}, **more}}
 
 
+def _paths() -> Schema:
+    top, boolean = {"type": "string", "pattern": "^([0-9]+|all)$"}, {"type": "boolean"}
+    asking = [
+        _parameter("top", "Add the probabilities of so many classes, or of all.", top),
+        _parameter("explain", "Add what counted for the winner.", boolean),
+    ]
+    answers = {"200": {"description": "In the request's encoding.", "content": _one_or_many("Prediction")}}
+    teaching = [
+        _parameter("wait", "Answer only once this service predicts with them.", boolean),
+        _parameter("Idempotency-Key", "The same key and events count once within an hour.", _KEY, "header"),
+    ]
+    retry = {"headers": {"Idempotency-Key": {**_RESEND, "schema": _KEY}}}
+    receipts = {
+        "200": _json("The broker has the events, and with `wait` so has the model.", _named("Receipt")),
+        "202": _json("The broker has the events, but the wait ran out.", _named("Receipt")),
+        "502": _json("The topic took only some of the events.", _named("Error")) | retry,
+        "503": _json("A server is away.", _named("Error")) | retry,
+    }
+    return {
+        "/predict": _post("predict", "Answer an event, or a list of them", "Event", asking, answers),
+        "/learn": _post(
+            "learn", "Teach a labeled event, or a list of them", "LabeledEvent", teaching, receipts
+        ),
+        "/status": _get("status", "As `streamnb status --json`", _json("The status.", {"type": "object"})),
+        "/metrics": _get("metrics", "Metrics for Prometheus", {"description": "In the text format."}),
+        "/healthz": _get("healthz", "Whether every loop is turning", {"description": "Alive."}, security=[]),
+        "/readyz": _get("readyz", "Whether to send requests here", {"description": "Ready."}, security=[]),
+    }
+
+
 def description(config: Config) -> Schema:
     model = config.model
     event = {model.id: {"description": "Any value. The prediction repeats it."}} | {
@@ -85,50 +106,12 @@ def description(config: Config) -> Schema:
     schemas |= {
         "Event": {"type": "object", "properties": event},
         "LabeledEvent": {"type": "object", "properties": labeled},
-        "Error": _ERROR,
-    }
-    boolean = {"type": "boolean"}
-    top = {"type": "string", "pattern": "^([0-9]+|all)$"}
-    paths = {
-        "/predict": _post(
-            "predict",
-            "Answer an event, or a list of them",
-            "Event",
-            [
-                _parameter("top", "Add the probabilities of so many classes, or of all.", top),
-                _parameter("explain", "Add what counted for the winner.", boolean),
-            ],
-            {"200": {"description": "In the request's encoding.", "content": _one_or_many("Prediction")}},
-        ),
-        "/learn": _post(
-            "learn",
-            "Teach a labeled event, or a list of them",
-            "LabeledEvent",
-            [
-                _parameter("wait", "Answer only once this service predicts with them.", boolean),
-                _parameter(
-                    "Idempotency-Key", "The same key and events count once within an hour.", _KEY, "header"
-                ),
-            ],
-            {
-                "200": _json(
-                    "The broker has the events, and with `wait` so has the model.", _named("Receipt")
-                ),
-                "202": _json("The broker has the events, but the wait ran out.", _named("Receipt")),
-                "502": _json("The topic took only some of the events.", _named("Error"))
-                | {"headers": _RETRY},
-                "503": _json("A server is away.", _named("Error")) | {"headers": _RETRY},
-            },
-        ),
-        "/status": _get("status", "As `streamnb status --json`", _json("The status.", {"type": "object"})),
-        "/metrics": _get("metrics", "Metrics for Prometheus", {"description": "In the text format."}),
-        "/healthz": _get("healthz", "Whether every loop is turning", {"description": "Alive."}, security=[]),
-        "/readyz": _get("readyz", "Whether to send requests here", {"description": "Ready."}, security=[]),
+        "Error": {"type": "object", "required": ["error"], "properties": _ERROR},
     }
     return {
         "openapi": "3.1.0",
         "info": {"title": f"streamnb: {model.name}", "version": version("streamnb")},
-        "paths": paths,
+        "paths": _paths(),
         "components": {
             "schemas": schemas,
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},

@@ -5,16 +5,21 @@ import json
 import random
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from importlib.resources import files
 
 import httpx
 import msgpack
 import pytest
 
+from streamnb.journal.replica import Replica
 from tests.waiting import wait_for
 from tests.workers.web.service import AUTO, TICKETS, Service
 from workers.demo.synthetic import Tickets
 from workers.merger.worker import Merger
 from workers.trainer.worker import Trainer
+from workers.web.asgi import Problem
+from workers.web.learning import Learning
 
 FIELDS = {
     "text": {"type": "text", "family": "multinomial"},
@@ -164,6 +169,36 @@ def test_probes_metrics_and_the_description(service):
     schemas = described.json()["components"]["schemas"]
     assert set(schemas["Event"]["properties"]) == {"id", "text", "amount", "place", "customer.country"}
     assert {part.split('"')[0] for part in described.text.split("#/components/schemas/")[1:]} <= set(schemas)
+
+
+def test_each_route_has_its_methods_and_its_media_type(service):
+    wrong = service.get("/learn"), service.post("/status")
+    assert [(one.status_code, one.headers["allow"]) for one in wrong] == [(405, "POST"), (405, "GET, HEAD")]
+    head, whole = service.client.head("/"), service.get("/")
+    assert (head.content, head.headers["content-length"]) == (b"", str(len(whole.content)))
+    assert whole.headers["content-type"] == "text/html; charset=utf-8"
+    for file in files("workers.web").joinpath("static").iterdir():
+        assert service.get(f"/static/{file.name}").content == file.read_bytes()
+
+
+def test_lessons_that_share_a_batch_are_judged_apart(deploy):
+    deployment = deploy(model={"fields": AUTO}, feedback={"window": "1h"})
+    backend = deployment.backend
+    backend.topic(deployment.config.topics.labeled)
+    replica = Replica(backend.journal, deployment.config.model.fold_settings())
+    sound = [json.dumps(lesson).encode() for lesson in (TICKETS, [], TICKETS[0])]
+
+    async def at_once(bodies):
+        calls = [learning(body, {"query_string": b"", "headers": []}) for body in bodies]
+        outcomes = await asyncio.gather(*calls, return_exceptions=True)
+        return [one.response.status if isinstance(one, Problem) else json.loads(one.body) for one in outcomes]
+
+    receipts = [{"accepted": 4}, {"accepted": 0}, {"accepted": 1}]
+    with closing(Learning(backend, replica)) as learning:
+        assert asyncio.run(at_once(sound)) == receipts
+        assert asyncio.run(at_once([b"{", *sound, b'{"label": "new"}'])) == [400, *receipts, 422]
+    deployment.drain(Trainer, Merger)
+    assert deployment.status()["classes"] == {"billing": 6, "shipping": 4}
 
 
 def test_dead_letters_reach_the_dashboard(service):

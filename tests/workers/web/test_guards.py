@@ -111,7 +111,7 @@ def verdict(settings, path, **headers):
     try:
         Guard(build(WebConfig, settings)).admit(scope)
     except Problem as problem:
-        return problem.status
+        return problem.response.status
     return 200
 
 
@@ -140,7 +140,7 @@ def test_it_refuses_to_start_in_one_line(deploy):
         assert (
             "STREAMNB_TOKEN" in deployment.cli("serve", "--host", "0.0.0.0", "--port", port, status=2).stderr
         )
-    hidden = "import sys; sys.modules['fastapi'] = None; from streamnb_workers.cli import main; main()"
+    hidden = "import sys; sys.modules['uvicorn'] = None; from streamnb_workers.cli import main; main()"
     done = subprocess.run(
         [sys.executable, "-P", "-c", hidden, "serve"], cwd=deployment.folder, capture_output=True, text=True
     )
