@@ -12,6 +12,7 @@ from ..messages.plain_values import name_of
 from ..messages.quoting import counted, listed, quoted
 
 _MOST_WARNINGS = 10
+_JOIN_THEM = "if that is the same class, mend the file or use rename under [labels]."
 
 
 def count(events: Events, settings: Settings, rows_by_label: Counter[str]) -> None:
@@ -51,22 +52,15 @@ def unknown(rows_by_label: Mapping[str, int], classes: Iterable[str]) -> list[st
     """A warning for each test label that is not among the model's classes, commonest first."""
     known = set(classes)
     nearest = {_core(label): label for label in sorted(known, reverse=True)}
-    strangers = sorted(
-        [label for label in rows_by_label if spelling_in(known, label) not in known],
-        key=lambda label: (-rows_by_label[label], label),
-    )
+    strangers = [label for label in rows_by_label if spelling_in(known, label) not in known]
+    strangers.sort(key=lambda label: (-rows_by_label[label], label))
     warnings = []
     for label in strangers[:_MOST_WARNINGS]:
         rows = counted(rows_by_label[label], "row")
-        near = nearest.get(_core(label))
-        hint = (
-            f" It knows {quoted(near)}: if that is the same class, mend the file or use rename under [labels]."
-            if near
-            else ""
-        )
-        warnings.append(
-            f"The model never saw the test label {quoted(label)} ({rows}), so cannot predict it.{hint}"
-        )
+        warning = f"The model never saw the test label {quoted(label)} ({rows}), so cannot predict it."
+        if near := nearest.get(_core(label)):
+            warning += f" It knows {quoted(near)}: {_JOIN_THEM}"
+        warnings.append(warning)
     if len(strangers) > _MOST_WARNINGS:
         warnings.append(f"It never saw {len(strangers) - _MOST_WARNINGS:,} more test labels either.")
     return warnings

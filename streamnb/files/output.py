@@ -12,7 +12,7 @@ from typing import Any, TextIO
 from ..config.service import ScorerConfig
 from ..reports.predictions import Prediction
 from .read.chunk import Chunk, cells_of
-from .read.columns import loose
+from .read.plan import loose
 
 _STARTS = "=+-@＝＋－＠"
 _SUSPECT = frozenset(_STARTS + " \t\r\n\xa0")
@@ -97,8 +97,9 @@ class PredictionTable:
         added = [list(map(attrgetter(key), predictions)) for key in self._keys]
         added += [[(one.probabilities or {}).get(label) for one in predictions] for label in self._classes]
         if chunk.refused:
-            unread = Counter(chunk.refused) - Counter((line, why) for line, why, _ in chunk.set_aside)
-            refused = chunk.set_aside + [(line, why, [""] * len(header)) for line, why in unread.elements()]
+            # A refused row that could not be split into cells gets empty ones.
+            unsplit = Counter(chunk.refused) - Counter((line, why) for line, why, _ in chunk.set_aside)
+            refused = chunk.set_aside + [(line, why, [""] * len(header)) for line, why in unsplit.elements()]
             lines = [*chunk.lines, *(line for line, _, _ in refused)]
             order = sorted(range(len(lines)), key=lines.__getitem__)
             cells = cells + [row for _, _, row in refused]

@@ -142,6 +142,11 @@ def test_one_bad_cell_leaves_a_column_of_numbers_a_number(inferred):
     assert types(inferred(json.dumps(events))) == {"amount": "number"}
 
 
+def test_a_stray_list_leaves_a_column_of_numbers_a_number(inferred):
+    amounts = ["[1, 2]", *(row / 4 for row in range(99))]
+    assert types(inferred(table({"label": "ab" * 50, "amount": amounts}))) == {"amount": "number"}
+
+
 def test_digits_that_measure_nothing_are_not_numbers(inferred):
     chance, rows = random.Random(0), range(60)
 

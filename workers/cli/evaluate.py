@@ -35,16 +35,14 @@ def evaluate(
 
     if test and ordered:
         raise ConfigError("--ordered tests on the training file itself, so it cannot go with --test")
-    inputs, evaluation = Inputs(call.config, labeled=True), Evaluation(call.config.settings)
-    inputs.require(filter(None, [train, test]))
+    inputs = Inputs(call.config, filter(None, [train, test]), labeled=True)
+    evaluation = Evaluation(call.config.settings)
     say("streamnb: evaluating in memory, with no backend")
     if test:
         method, passes = f"the rows of {test}", [(train, evaluation.learn), (test, evaluation.test)]
     elif ordered:
-        method, passes = (
-            "each row before it was learned",
-            [(train, partial(evaluation.test_then_learn, step=step))],
-        )
+        method = "each row before it was learned"
+        passes = [(train, partial(evaluation.test_then_learn, step=step))]
     else:
         method, passes = "a stratified random fifth, held out", [(train, evaluation.split)]
     seen = [Counter[str]() for _ in passes]
@@ -82,10 +80,7 @@ def _show(report: dict[str, Any], basis: str) -> None:
     classes = Table("class", *numbers, box=None, pad_edge=False)
     weakest = sorted(report["classes"].items(), key=lambda item: item[1]["f1"])
     for label, own in weakest[:_CLASSES_SHOWN]:
-        classes.add_row(
-            printable(label),
-            f"{own['rows']:,}",
-            *(f"{own[key]:.3f}" for key in ("precision", "recall", "f1")),
-        )
+        scores = [f"{own[key]:.3f}" for key in ("precision", "recall", "f1")]
+        classes.add_row(printable(label), f"{own['rows']:,}", *scores)
     rest = [f"and {len(weakest) - _CLASSES_SHOWN:,} that do better"] * (len(weakest) > _CLASSES_SHOWN)
     show(figures, "", classes, *rest)

@@ -33,9 +33,7 @@ def init(
     target = Path(call.path or os.environ.get("STREAMNB_CONFIG") or FILE_NAME)
     if os.path.lexists(target):
         raise ConfigError(f"{target} exists already. Edit it, remove it, or name another with --config.")
-    given = {
-        key.removeprefix("files."): value for key, value in call.flags.items() if key.startswith("files.")
-    }
+    given = {name: call.flags[flag.key] for name, flag in FILE_FLAGS.items() if flag.key in call.flags}
     name = call.flags.get("model.name") or os.environ.get("STREAMNB_MODEL") or "default"
     build(ModelConfig, {"name": name})
     found = infer(file, build(FileOptions, given), label, hold_out_accuracy, name)

@@ -18,39 +18,30 @@ class Inputs:
     """A command refuses rows with `chunk.refuse`, and they are reported when it asks for the next chunk."""
 
     def __init__(
-        self, config: "Config", labeled: bool, keep_columns: bool = False, show_progress: bool = True
+        self, config: "Config", paths: Iterable[str], labeled: bool, keep_columns: bool = False
     ) -> None:
-        self._config = config
-        self._labeled, self._keep_columns, self._show_progress = labeled, keep_columns, show_progress
-        self.accepted = self.refused = 0
-
-    @staticmethod
-    def require(paths: Iterable[str]) -> None:
-        """Notice a mistyped name before any file is used."""
         from streamnb.files.read.source import require
 
+        # Notice a mistyped name before any file is used.
         for path in paths:
             require(path)
+        self._config, self._labeled, self._keep_columns = config, labeled, keep_columns
+        self.accepted = self.refused = 0
 
     @staticmethod
     def warn(warnings: Iterable[str]) -> None:
         for warning in warnings:
             say(f"warning: {warning}")
 
-    def chunks(self, path: str) -> Generator["Chunk", None, None]:
+    def chunks(self, path: str, show_progress: bool = True) -> Generator["Chunk", None, None]:
         from streamnb.files.read.reader import read
         from streamnb.files.read.source import display_name
 
         name, rows_before = display_name(path), self.accepted + self.refused
-        chunks = read(
-            path,
-            self._config.files,
-            self._config.model,
-            labeled=self._labeled,
-            keep_columns=self._keep_columns,
-            late_labels=self._labeled and bool(self._config.feedback.window_s),
-        )
-        with progress(name, self._show_progress) as show:
+        config, labeled = self._config, self._labeled
+        late_labels = labeled and bool(config.feedback.window_s)
+        chunks = read(path, config.files, config.model, labeled, self._keep_columns, late_labels=late_labels)
+        with progress(name, show_progress) as show:
             for chunk in chunks:
                 self.warn(chunk.warnings)
                 yield chunk
@@ -60,10 +51,8 @@ class Inputs:
                 self.refused += len(chunk.refused)
                 show(chunk.done_bytes, chunk.total_bytes, f"{self.accepted:,} rows")
         if self.accepted + self.refused == rows_before:
-            skip = self._config.files.skip
-            self.warn(
-                [f"{name} has no rows" + (f" past the {skip:,} lines that skip drops." if skip else ".")]
-            )
+            past = f" past the {config.files.skip:,} lines that skip drops" if config.files.skip else ""
+            self.warn([f"{name} has no rows{past}."])
 
     def finish(self) -> None:
         """Exit with status 1 if any row was refused."""

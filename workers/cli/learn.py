@@ -55,8 +55,7 @@ def learn(
         if backend.is_embedded and backend.may_hold_model:
             _drop_unused_fields(backend)
     config = call.fit_config()
-    inputs = Inputs(config, labeled=True)
-    inputs.require(files)
+    inputs = Inputs(config, files, labeled=True)
     roles: list[type[Worker]] = [] if config.kafka.servers else [Trainer, Merger]
     large = sum(map(os.path.getsize, filter(os.path.isfile, files))) > _FORK_BYTES
     with ExitStack() as running:

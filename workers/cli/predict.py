@@ -45,10 +45,7 @@ def predict(
     call.flags["scorer.top"] = int(top) if top and top.isdecimal() else top
     call.flags["scorer.explain"] = explain or None
     config = call.fit_config()
-    inputs = Inputs(
-        config, labeled=False, keep_columns=output == "csv", show_progress=not sys.stdout.isatty()
-    )
-    inputs.require(files)
+    inputs = Inputs(config, files, labeled=False, keep_columns=output == "csv")
     encoder, rows_by_label = Encoder(config.settings), Counter[str]()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
@@ -56,12 +53,10 @@ def predict(
         classes = version.model.classes
         table = PredictionTable(sys.stdout, config.scorer, classes)
         for path in files:
-            for chunk in inputs.chunks(path):
+            for chunk in inputs.chunks(path, show_progress=not sys.stdout.isatty()):
                 events = Events.of(chunk.events)
-                ids = [
-                    line if own is None else own
-                    for own, line in zip(events.values(config.model.id), chunk.lines, strict=True)
-                ]
+                own_ids = events.values(config.model.id)
+                ids = [line if own is None else own for own, line in zip(own_ids, chunk.lines, strict=True)]
                 answers = answer(version.model, version.number, encoder, events, ids, config.scorer)
                 chunk.refuse(answers.refused)
                 labels.count(events, config.settings, rows_by_label)
@@ -86,25 +81,16 @@ def current(backend: "Backend") -> "Replica":
     config = backend.fit_config()
     replica = Replica(backend.journal, config.model.fold_settings())
     replica.catch_up()
-    if backend.is_embedded and _outdated(backend, replica):
-        drain(backend, Merger)
-        replica.catch_up()
-    if (
-        replica.live
-        and replica.live.model
-        and (changed := config.settings.reads_differently(replica.live.model.settings))
-    ):
+
+    def changed_setting() -> str | None:
+        model = replica.live and replica.live.model
+        return config.settings.reads_differently(model.settings) if model else None
+
+    if backend.is_embedded and (live := replica.live):
+        is_merged = live.header.merged == live.header.deltas_head
+        if not (is_merged and backend.journal.summary().tuned) or changed_setting():
+            drain(backend, Merger)
+            replica.catch_up()
+    if changed := changed_setting():
         say(f"warning: the model is computed with another {changed} than is set here. Restart the merger.")
     return replica
-
-
-def _outdated(backend: "Backend", replica: "Replica") -> bool:
-    copy = replica.live
-    if not copy:
-        return False
-    unmerged = copy.header.merged != copy.header.deltas_head
-    return (
-        unmerged
-        or not backend.journal.summary().tuned
-        or bool(copy.model and backend.config.settings.reads_differently(copy.model.settings))
-    )

@@ -39,8 +39,7 @@ def send(
     # Sending needs only the broker.
     with suppress(UnavailableError, DeniedError):
         call.fit_config()
-    inputs, topic = Inputs(call.config, labeled=to == "labeled"), getattr(call.config.topics, to)
-    inputs.require(files)
+    inputs, topic = Inputs(call.config, files, labeled=to == "labeled"), getattr(call.config.topics, to)
     with call.backend() as backend:
         backend.topic(topic)
         for path in files:

@@ -1,6 +1,8 @@
 """What one column is, from its name and a sample of its values."""
 
 import re
+from contextlib import suppress
+from statistics import fmean
 from typing import Any
 
 from ...config.model import Field
@@ -63,36 +65,27 @@ def guess(name: str, values: list[Any], written: bool, rows: int) -> Field | str
     `written` says that the values are a table's cells, and `rows` is how many the whole file has.
     """
     present = [value for value in values if value is not None and value != ""]
-    if written and present and all(cell[0] in "[{" for cell in present):
-        try:
-            if isinstance(shaped := _structured([json_events.decode(cell) for cell in present]), Field):
-                return shaped
-        except ValueError:
-            pass
-    types = set(map(type, present))
     if not present:
         return "always empty"
+    if written and all(cell[0] in "[{" for cell in present):
+        with suppress(ValueError):
+            if isinstance(shaped := _structured([json_events.decode(cell) for cell in present]), Field):
+                return shaped
+    types = set(map(type, present))
     if types & {list, dict}:
         return _structured(present)
     if len(set(present)) == 1:
         return CONSTANT
-    if types <= {int, float}:
-        return _numeric(name, present, rows)
     if types != {str}:
         amounts = [value for value in present if type(value) in (int, float)]
         if _mostly_numbers(amounts, len(present), len(set(present) - set(amounts))):
             return _numeric(name, amounts, rows)
-        return (
-            "mixes numbers with other values" if any(amount % 1 for amount in amounts) else Field("category")
-        )
+        return "mixes numbers with other values" if _has_fractions(amounts) else Field("category")
     number = _written_number(name, present, rows)
     if number and not written:
         # A number field refuses JSON strings, and as a category each amount would occur only once.
-        is_amount = (
-            number == Field("number")
-            and any("." in cell for cell in present)
-            and len(set(present)) > min(20, 0.8 * len(present))
-        )
+        seldom_repeat = len(set(present)) > min(20, 0.8 * len(present))
+        is_amount = number == Field("number") and seldom_repeat and any("." in cell for cell in present)
         number = "numbers in quotes, which must be written without" if is_amount else None
     return number or _wordy(name, present)
 
@@ -100,9 +93,7 @@ def guess(name: str, values: list[Any], written: bool, rows: int) -> Field | str
 def _structured(values: list[Any]) -> Field | str:
     if all(map(is_sparse, values)):
         return Field("counts")
-    if not all(isinstance(value, list) for value in values) and not all(
-        isinstance(value, dict) for value in values
-    ):
+    if set(map(type, values)) not in ({list}, {dict}):
         return "mixes lists or objects with other values"
     items = [item for value in values for item in (value.values() if isinstance(value, dict) else value)]
     amounts = [item for item in items if item is not None]
@@ -118,11 +109,15 @@ def _structured(values: list[Any]) -> Field | str:
     return Field("counts" if counted else "number", size=sizes.pop())
 
 
+def _has_fractions(amounts: list[float]) -> bool:
+    return any(amount % 1 for amount in amounts)
+
+
 def _mostly_numbers(amounts: list[float], count: int, distinct_others: int) -> bool:
     """A few typing slips, or a word for "missing", do not make a column of numbers a category."""
     if not amounts or len(amounts) >= 0.98 * count:
         return bool(amounts)
-    measured = len(amounts) > count / 2 and any(amount % 1 for amount in amounts)
+    measured = len(amounts) > count / 2 and _has_fractions(amounts)
     return distinct_others <= 2 and (measured or len(set(amounts)) >= 10)
 
 
@@ -143,7 +138,7 @@ def _written_number(name: str, cells: list[str], rows: int) -> Field | str | Non
 
 
 def _numeric(name: str, amounts: list[float], rows: int) -> Field | str:
-    if any(amount % 1 for amount in amounts):
+    if _has_fractions(amounts):
         return Field("number")
     words, distinct = _words(name), len(set(amounts))
     if named_id(name) or named_code(name):
@@ -151,23 +146,18 @@ def _numeric(name: str, amounts: list[float], rows: int) -> Field | str:
     lowest, highest = min(amounts), max(amounts)
     # A spreadsheet counts days from 1900.
     could_be_days = lowest > 10_000 and highest < 80_000
-    if (
-        (words[-1] in _TIME_WORDS and lowest > 1e7)
-        or (_DATE_WORDS.intersection(words) and "to" not in words and (could_be_days or lowest > 1e7))
-        or all(_DATE_DIGITS.fullmatch(f"{amount:.0f}") for amount in amounts)
-    ):
+    named_date = not _DATE_WORDS.isdisjoint(words) and "to" not in words
+    is_time = (named_date and could_be_days) or ((named_date or words[-1] in _TIME_WORDS) and lowest > 1e7)
+    if is_time or all(_DATE_DIGITS.fullmatch(f"{amount:.0f}") for amount in amounts):
         return "a date or time"
-    if distinct == len(amounts):
-        is_counter = distinct >= 10 and highest - lowest < 1.05 * rows
-        if is_counter or words[-1] in _WEAK_ID_WORDS:
-            return ID
+    is_counter = distinct >= 10 and highest - lowest < 1.05 * rows
+    if distinct == len(amounts) and (is_counter or words[-1] in _WEAK_ID_WORDS):
+        return ID
     digits = fixed_digits(name, amounts)
-    if (
-        (words[-1] in _NUMBERING_WORDS and lowest >= 100)
-        or (lowest >= 1e6 and _PHONE_WORD.fullmatch(words[-1]))
-        or digits >= 9
-        or (digits == 5 and distinct <= len(amounts) / 2)
-    ):
+    is_numbering = words[-1] in _NUMBERING_WORDS and lowest >= 100
+    is_phone = _PHONE_WORD.fullmatch(words[-1]) and lowest >= 1e6
+    is_postcode = digits == 5 and distinct <= len(amounts) / 2
+    if is_numbering or is_phone or is_postcode or digits >= 9:
         return _code(name, amounts)
     return Field("number")
 
@@ -175,7 +165,7 @@ def _numeric(name: str, amounts: list[float], rows: int) -> Field | str:
 def fixed_digits(name: str, amounts: list[float]) -> int:
     """The digits in each number if they look like codes: whole, equally long and seldom round. Else 0."""
     distinct = set(amounts)
-    if _named_amount(name) or len(amounts) < 5 or min(distinct) < 0 or any(amount % 1 for amount in distinct):
+    if _named_amount(name) or len(amounts) < 5 or min(distinct) < 0 or _has_fractions(amounts):
         return 0
     lengths = {len(f"{amount:.0f}") for amount in (min(distinct), max(distinct))}
     is_round = sum(amount % 100 in _ROUND_ENDINGS for amount in distinct) > len(distinct) / 2
@@ -209,16 +199,12 @@ def _wordy(name: str, cells: list[str]) -> Field | str:
     head = cells[:1000]
     if sum(1 for cell in head if len(cell) < 30 and _PHONE.fullmatch(cell)) >= 0.9 * len(head):
         return _code(name, cells)
-    length = sum(len(cell[:500].split()) + len(_UNSPACED.findall(cell[:500])) / 2 for cell in head) / len(
-        head
-    )
+    # In words. Where a script has no spaces, two characters count as one.
+    length = fmean(len(cell[:500].split()) + len(_UNSPACED.findall(cell[:500])) / 2 for cell in head)
     if length <= 2 and named_code(name) and words[-1] not in _TEXT_WORDS:
         return _code(name, cells)
-    if (
-        words[-1] in _TEXT_WORDS
-        or length >= 5
-        or (length >= 1.5 and distinct > min(0.3 * count, 500) and (length >= 2.5 or count >= 20))
-    ):
+    are_phrases = distinct > min(0.3 * count, 500) and length >= (1.5 if count >= 20 else 2.5)
+    if words[-1] in _TEXT_WORDS or length >= 5 or are_phrases:
         return Field("text")
     has_digits = sum(1 for cell in head if re.search(r"[\d@]", cell)) > 0.5 * len(head)
     if has_digits and (count >= 5 or words[-1] in _WEAK_ID_WORDS):

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-import msgspec
+from msgspec.structs import asdict
 
 from ...config.families import families_of
 from ...config.files import FileOptions
@@ -31,9 +31,8 @@ def render(
     for reason in dict.fromkeys(left_out.values()):
         comments.append(f"# Left out, {reason}: {listed(key for key in left_out if left_out[key] == reason)}")
     lines += ["", *comments] if comments else []
-    defaults = msgspec.structs.asdict(FileOptions())
     if given := {
-        key: value for key, value in msgspec.structs.asdict(options).items() if value != defaults[key]
+        key: value for key, value in asdict(options).items() if value != getattr(FileOptions(), key)
     }:
         lines += ["", "[files]  # for every file that is read; a flag of the same name comes first"]
         lines += [f"{key} = {_value(value)}" for key, value in given.items()]

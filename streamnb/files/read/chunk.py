@@ -1,6 +1,7 @@
 """What every reader yields, and the limits that they share."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -71,3 +72,19 @@ def cells_of(values: Sequence[Any]) -> list[str]:
 def rows_of(columns: Iterable[Sequence[Any]]) -> list[list[str]]:
     """Columns of values as rows of cells."""
     return list(map(list, zip(*map(cells_of, columns), strict=True)))
+
+
+def events_of(columns: Mapping[str, Sequence[Any]], count: int) -> list[Event]:
+    """Columns of `count` values each as events."""
+    rows = zip(*columns.values(), strict=True)
+    # Literals are several times as fast as dict(zip()), which shows in narrow tables.
+    match list(columns):
+        case []:
+            return [{} for _ in range(count)]
+        case [a]:
+            return [{a: x} for x in columns[a]]
+        case [a, b]:
+            return [{a: x, b: y} for x, y in rows]
+        case [a, b, c]:
+            return [{a: x, b: y, c: z} for x, y, z in rows]
+    return list(map(dict, map(zip, repeat(list(columns)), rows)))

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
+import msgspec
+
 Mark = Literal[".", ","]
 
 _WORDS = ("na", "n/a", "n.a.", "nan", "-nan", "null", "none", "nil", "missing", "<na>", "#n/a", "#na")
@@ -29,6 +31,7 @@ _FORMS = {
 _NOT_DIGIT = re.compile(r"\D")
 _NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
 _LONGEST = 400
+_decode_plain = msgspec.json.Decoder(list[float | None]).decode
 
 
 def parse(text: str, mark: Mark) -> float | None:
@@ -42,6 +45,20 @@ def parse(text: str, mark: Mark) -> float | None:
         return None
     number = number / 100 if dressed["percent"] else number
     return -number if signs and signs != ["+"] else number
+
+
+def parse_plain(cells: list[str], mark: Mark) -> list[float | None] | None:
+    """A whole column in one call, if every cell is a number or null as JSON spells them."""
+    joined = (";" if mark == "," else ",").join(cells)
+    if mark == ",":
+        if "." in joined:
+            return None
+        joined = joined.replace(",", ".").replace(";", ",")
+    try:
+        values = _decode_plain(f"[{joined}]")
+    except msgspec.DecodeError:
+        return None
+    return values if len(values) == len(cells) else None
 
 
 def decimal_mark(cells: Iterable[str]) -> tuple[Mark | None, str | None]:

@@ -5,81 +5,58 @@ import decimal
 import math
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from typing import Any, BinaryIO
+from typing import Any
 
-from ...config.files import FileOptions
 from ...errors import ConfigError, StreamnbError
 from .cells import CellConverter
-from .chunk import CHUNK_ROWS, Chunk, cells_of, rows_of
-from .columns import ColumnMatcher
+from .chunk import CHUNK_ROWS, Chunk, cells_of, events_of, rows_of
+from .plan import ReadPlan, root
 from .source import Source
-from .table import events_of
 
-MAGIC = b"PAR1"
+MAGIC = b"PAR1\x15"
 _CHUNK_BYTES = 2 << 20
+_CHUNK_CELLS = 500_000
 
 
-def read_parquet(
-    source: Source,
-    blocks: Iterable[bytes] | None,
-    options: FileOptions,
-    matcher: ColumnMatcher,
-    keep_columns: bool,
-) -> Iterator[Chunk]:
-    """`blocks` are given where the source cannot be read in place: Parquet's index is at its end."""
+def read_parquet(source: Source, blocks: Iterable[bytes], plan: ReadPlan) -> Iterator[Chunk]:
     try:
-        import pyarrow
+        import pyarrow.parquet
     except ImportError:
-        raise ConfigError(f"{source.name} is Parquet, which needs: pip install 'streamnb[parquet]'") from None
-    with ExitStack() as stack:
-        file = source.file
-        try:
-            if blocks is not None:
-                file = stack.enter_context(tempfile.TemporaryFile())
+        raise ConfigError(f"{plan.file} is Parquet, which needs: pip install 'streamnb[parquet]'") from None
+    # Parquet's index is at its end, so a pipe or a gzip file must be copied first.
+    in_place = source.is_regular and not source.zipped
+    try:
+        with source.file if in_place else tempfile.TemporaryFile() as file:
+            if not in_place:
                 file.writelines(blocks)
-            yield from _chunks(source, file, options, matcher, keep_columns)
-        except (pyarrow.ArrowException, OSError, OverflowError, UnicodeError) as error:
-            raise StreamnbError(f"{source.name} cannot be read as Parquet: {error}") from None
+            table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            yield from _chunks(source, table, plan)
+    except (pyarrow.ArrowException, OSError, OverflowError, UnicodeError) as error:
+        raise StreamnbError(f"{plan.file} cannot be read as Parquet: {error}") from None
 
 
-def _chunks(
-    source: Source, file: BinaryIO, options: FileOptions, matcher: ColumnMatcher, keep_columns: bool
-) -> Iterator[Chunk]:
-    from pyarrow import parquet
-
-    table = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+def _chunks(source: Source, table: Any, plan: ReadPlan) -> Iterator[Chunk]:
     header: list[str] = table.schema_arrow.names
-    places = matcher.places(source.name, header)
-    roots = {key.partition(".")[0] for key in matcher.kinds if key not in places}
-    places |= {name: at for at, name in enumerate(header) if name in roots and not matcher.ignores(name)}
-    warnings = matcher.check(source.name, header, places)
-    converter = CellConverter(source.name, matcher.kinds, options, ",")
-    count = table.metadata.num_rows
+    places = plan.places(header)
+    roots = {root(key) for key in plan.kinds if key not in places}
+    places |= {name: at for at, name in enumerate(header) if name in roots and not plan.ignores(name)}
+    plan.require(header, places)
+    converter, count = CellConverter(plan, ","), table.metadata.num_rows
     stored_bytes = sum(table.metadata.row_group(at).total_byte_size for at in range(table.num_row_groups))
-    batch_rows = max(
-        1, min(CHUNK_ROWS, _CHUNK_BYTES * count // max(stored_bytes, 1), 500_000 // max(len(places), 1))
-    )
-    needed = None if keep_columns else [header[at] for at in places.values()]
+    rows = min(CHUNK_ROWS, _CHUNK_BYTES * count // max(stored_bytes, 1), _CHUNK_CELLS // max(len(places), 1))
+    needed = None if plan.keep_columns else [header[at] for at in places.values()]
     done = 0
-    for batch in table.iter_batches(batch_rows, columns=needed, use_threads=False):
+    for batch in table.iter_batches(max(rows, 1), columns=needed, use_threads=False):
         lines = range(done + 1, done + batch.num_rows + 1)
         done += batch.num_rows
-        values: dict[str, list[Any]] = {}
-        written = {}
-        for key, at in places.items():
-            column = batch.column(at if keep_columns else header[at])
-            values[key] = _values(column)
-            if matcher.kinds.get(key) in ("number", "counts") and _is_string(column.type):
-                written[key] = cells_of(values[key])
-        converted, bad = converter.convert(written, lines.__getitem__)
-        values |= zip(written, converted, strict=True)
-        events = events_of(list(values), list(values.values())) if values else [{} for _ in lines]
-        chunk = Chunk(events, lines, warnings=warnings, done_bytes=(source.total_bytes or 0) * done // count)
-        warnings = []
-        chunk.header = header
-        if keep_columns:
-            chunk.cells = rows_of(map(_values, batch.columns))
+        source.done_bytes = (source.total_bytes or 0) * done // count
+        columns = {key: batch.column(at if plan.keep_columns else header[at]) for key, at in places.items()}
+        values = {key: _values(column) for key, column in columns.items()}
+        amounts = [key for key in columns if plan.kinds.get(key) in ("number", "counts")]
+        written = {key: cells_of(values[key]) for key in amounts if _is_string(columns[key].type)}
+        converted, bad = converter.convert(written, lines)
+        chunk = Chunk(events_of(values | converted, len(lines)), lines, header=header)
+        chunk.cells = rows_of(map(_values, batch.columns)) if plan.keep_columns else None
         chunk.refuse(bad)
         yield chunk
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Generator, Iterator
-from contextlib import closing
 from itertools import chain
 from pathlib import PurePath
 
@@ -12,8 +11,8 @@ from ...errors import ConfigError
 from ...messages.quoting import listed
 from . import json_events, parquet
 from .chunk import Chunk, Event, rows_of
-from .columns import NAME_THEM, ColumnMatcher
-from .libsvm import FEATURES, read_libsvm
+from .libsvm import read_libsvm
+from .plan import NAME_THEM, ReadPlan
 from .source import Source, line_blocks
 from .table import read_table
 
@@ -47,7 +46,6 @@ def read(
     path: str,
     options: FileOptions,
     model: ModelConfig | None,
-    *,
     labeled: bool,
     keep_columns: bool = False,
     label: str | None = None,
@@ -59,60 +57,44 @@ def read(
     and labels are enough. A fault of the whole file raises ConfigError, and a file that is damaged or cut short
     StreamnbError.
     """
-    with closing(Source(path)) as source:
-        for chunk in _chunks(
-            source, options, ColumnMatcher(model, options, labeled, label, late_labels), keep_columns
-        ):
+    source = Source(path)
+    plan = ReadPlan(source.name, options, model, labeled, keep_columns, label, late_labels)
+    with source.file:
+        for chunk in _chunks(source, plan):
+            chunk.warnings, plan.warnings = plan.warnings, []
+            chunk.done_bytes, chunk.total_bytes = source.done_bytes, source.total_bytes
             if chunk.events or chunk.refused or chunk.warnings:
-                chunk.done_bytes = chunk.done_bytes or source.done_bytes
-                chunk.total_bytes = source.total_bytes
                 yield chunk
 
 
-def _chunks(
-    source: Source, options: FileOptions, matcher: ColumnMatcher, keep_columns: bool
-) -> Iterator[Chunk]:
-    blocks = source.blocks()
+def _chunks(source: Source, plan: ReadPlan) -> Iterator[Chunk]:
+    options, blocks = plan.options, source.blocks()
     first = next(blocks, b"")
     for magic, what in _UNREADABLE.items():
         if first.startswith(magic):
-            raise ConfigError(f"{source.name} is {what}.")
-    named = options.format or _SUFFIXES.get(PurePath(source.name.lower().removesuffix(".gz")).suffix)
+            raise ConfigError(f"{plan.file} is {what}.")
+    named = options.format or _SUFFIXES.get(PurePath(plan.file.lower().removesuffix(".gz")).suffix)
     blocks = chain([first], blocks)
-    if named == "parquet" or (not options.format and first.startswith(parquet.MAGIC + b"\x15")):
-        in_place = source.total_bytes is not None and not source.zipped
-        yield from parquet.read_parquet(source, None if in_place else blocks, options, matcher, keep_columns)
-        return
-    if source.total_bytes is not None:
+    if named == "parquet" or (not options.format and first.startswith(parquet.MAGIC)):
+        return parquet.read_parquet(source, blocks, plan)
+    if source.is_regular:
         source.check_encoding(options.encoding)
         blocks = source.blocks()
     texts = source.texts(blocks, options.encoding)
-    start = next(texts, "")
+    start = next(texts)
     while start.isspace() and len(start) < 1000 and (more := next(texts, "")):
         start += more
     texts = chain([start], texts)
     form = options.format if options.format not in (None, "json") else _format(named, start[:100_000])
     if form in ("csv", "tsv"):
-        yield from read_table(source.name, line_blocks(texts), options, matcher, form == "tsv", keep_columns)
-        return
-
-    def parse(texts: Iterator[str]) -> Iterator[Chunk]:
-        if form == "libsvm":
-            counts = [key for key in matcher.fields if matcher.kinds[key] == "counts"]
-            features = counts[0] if len(counts) == 1 else FEATURES
-            return read_libsvm(line_blocks(texts), options.first_index, matcher.label or "label", features)
-        if form == "json":
-            return json_events.read_values(source.name, texts)
-        return json_events.read_lines(line_blocks(texts))
-
+        return read_table(line_blocks(texts), plan, tabs=form == "tsv")
+    parse = {"json": json_events.read_values, "jsonl": json_events.read_lines, "libsvm": read_libsvm}[form]
     header: dict[str, None] = {}
-    if keep_columns and source.total_bytes is not None:
+    if plan.keep_columns and source.is_regular:
         # A key may first appear in the last event, and by then the output's header is written.
-        header = dict.fromkeys(key for chunk in parse(texts) for key in _keys(chunk.events))
+        header = dict.fromkeys(key for chunk in parse(texts, plan) for key in _keys(chunk.events))
         texts = source.texts(source.blocks(), options.encoding)
-    yield from _with_own_keys(
-        source, parse(texts), matcher, bool(options.ignore), header if keep_columns else None
-    )
+    return _with_own_keys(parse(texts, plan), plan, header, source.is_regular)
 
 
 def _format(named: Format | None, start: str) -> Format:
@@ -129,31 +111,24 @@ def _keys(events: list[Event]) -> dict[str, None]:
 
 
 def _with_own_keys(
-    source: Source,
-    chunks: Iterator[Chunk],
-    matcher: ColumnMatcher,
-    ignoring: bool,
-    header: dict[str, None] | None,
+    chunks: Iterator[Chunk], plan: ReadPlan, header: dict[str, None], is_regular: bool
 ) -> Iterator[Chunk]:
     """For formats whose events name their own keys: check those, keep them as cells and drop the ignored."""
     checked = False
     for chunk in chunks:
         if chunk.events and not checked:
             checked, keys = True, _keys(chunk.events)
-            fault, lacking = matcher.absent(keys)
             # Only a warning: later events may have other keys, and each bad one is refused by itself.
-            if fault:
-                chunk.warnings.append(
-                    f"{source.name} starts with events that have {fault}: they have {listed(keys)}. {NAME_THEM}"
+            if fault := plan.fault(keys, warns=plan.labeled and (is_regular or len(chunk.events) >= 100)):
+                plan.warnings.append(
+                    f"{plan.file} starts with events that have {fault}: they have {listed(keys)}. {NAME_THEM}"
                 )
-            elif lacking and matcher.labeled and (source.total_bytes is not None or len(chunk.events) >= 100):
-                chunk.warnings += matcher.check(source.name, keys, keys)
-        if header is not None:
+        if plan.keep_columns:
             header |= _keys(chunk.events)
             chunk.header = list(header)
             columns = [[event.get(key) for event in chunk.events] for key in header]
             chunk.cells = rows_of(columns) if columns else [[] for _ in chunk.events]
-        for key in filter(matcher.ignores, _keys(chunk.events) if ignoring else ()):
+        for key in filter(plan.ignores, _keys(chunk.events) if plan.options.ignore else ()):
             for event in chunk.events:
                 event.pop(key, None)
         yield chunk

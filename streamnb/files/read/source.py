@@ -9,16 +9,18 @@ import sys
 import time
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import chain
-from typing import BinaryIO
+from itertools import accumulate, chain
 
 from ...errors import ConfigError, StreamnbError
 from .chunk import CHUNK_ROWS, ROW_CHARACTERS
 
 BLOCK_BYTES = 1 << 20
 _PIPE_WAIT_S = 0.2
-_MAGIC_BYTES = 4
-_MOST_CHECKED_BYTES = 1 << 30
+_MOST_CHECKED_CHARACTERS = 1 << 30
+_NAME_THE_ENCODING = (
+    "Pass the file's encoding, such as --encoding cp1252 (a Western European spreadsheet), "
+    "--encoding latin-1 or --encoding utf-16."
+)
 
 OVERLONG = "\0overlong\0"
 """Stands in for a line past the limit, which is never held in memory."""
@@ -34,70 +36,45 @@ def display_name(path: str) -> str:
 def require(path: str) -> None:
     """Raise ConfigError if a file cannot be opened. A pipe is left alone, as it can be opened only once."""
     if path != "-" and (os.path.isfile(path) or os.path.isdir(path) or not os.path.exists(path)):
-        Source(path).close()
+        Source(path).file.close()
 
 
 class Source:
-    """An open input. A regular file is cut into the same blocks every time."""
+    """An open input. A regular file is read from its start, and in the same blocks, every time."""
 
     def __init__(self, path: str) -> None:
         self.name = display_name(path)
-        self._owned = path != "-"
         try:
-            self.file: BinaryIO = open(path, "rb") if self._owned else sys.stdin.buffer  # noqa: SIM115
+            self.file = open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-")  # noqa: SIM115
         except OSError as error:
-            raise ConfigError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-        self._origin = self.file.tell() if self.file.seekable() else 0
-        self._is_pipe = not self.file.seekable() or self.file.isatty()
-        self.total_bytes = self._size()
+            raise ConfigError(f"{self.name} cannot be read: {error.strerror}. Check the path.") from None
+        status = os.fstat(self.file.fileno())
+        self.is_regular = stat.S_ISREG(status.st_mode)
+        # Standard input may be a file of which another program has read the top.
+        self._start = self.file.tell() if self.is_regular else 0
+        self.total_bytes = status.st_size - self._start if self.is_regular else None
         self.done_bytes = 0
         self.zipped = False
 
-    def _size(self) -> int | None:
-        try:
-            status = os.fstat(self.file.fileno())
-        except io.UnsupportedOperation:
-            return None
-        return status.st_size - self._origin if stat.S_ISREG(status.st_mode) else None
-
-    def close(self) -> None:
-        if self._owned:
-            self.file.close()
-
     def blocks(self) -> Iterator[bytes]:
-        """The content, unzipped. A regular file starts from its beginning each time."""
-        if self.total_bytes is not None:
-            self.file.seek(self._origin)
-            self.done_bytes = 0
+        """The content, unzipped."""
         stored = self._stored_blocks()
         first = next(stored, b"")
-        while len(first) < _MAGIC_BYTES and b"\n" not in first and (more := next(stored, b"")):
-            first += more
         self.zipped = first.startswith(b"\x1f\x8b")
         whole = chain([first], stored)
         return self._unzipped(whole) if self.zipped else whole
 
     def _stored_blocks(self) -> Iterator[bytes]:
         try:
-            for block in (
-                self._pipe_blocks() if self._is_pipe else iter(lambda: self.file.read(BLOCK_BYTES), b"")
-            ):
-                self.done_bytes += len(block)
+            if not self.is_regular:
+                yield from _pipe_blocks(self.file.fileno())
+                return
+            self.file.seek(self._start)
+            while block := self.file.read(BLOCK_BYTES):
+                self.done_bytes = self.file.tell() - self._start
                 yield block
         except OSError as error:
             raise StreamnbError(f"{self.name} cannot be read: {error.strerror}") from None
-
-    def _pipe_blocks(self) -> Iterator[bytes]:
-        """Full blocks from a quick writer, and whatever has come from a slow one."""
-        pipe = self.file.fileno()
-        while block := bytearray(os.read(pipe, BLOCK_BYTES)):
-            deadline = time.monotonic() + _PIPE_WAIT_S
-            while len(block) < BLOCK_BYTES and _readable(pipe, deadline - time.monotonic()):
-                if not (more := os.read(pipe, BLOCK_BYTES - len(block))):
-                    yield bytes(block)
-                    return
-                block += more
-            yield bytes(block)
 
     def _unzipped(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
         # Unlike gzip.open, zlib gives up what it has without waiting for more of a pipe.
@@ -119,47 +96,46 @@ class Source:
 
     def check_encoding(self, encoding: str) -> None:
         """Find a wrong encoding or a cut gzip in a regular file now, not once half of it is learned."""
-        decoder, left = codecs.getincrementaldecoder(encoding)(), _MOST_CHECKED_BYTES
+        for checked in accumulate(map(len, self._decoded(self.blocks(), encoding))):
+            if checked > _MOST_CHECKED_CHARACTERS:
+                return
+
+    def _decoded(self, blocks: Iterable[bytes], encoding: str) -> Iterator[str]:
+        line = 1
         try:
-            for block in self.blocks():
-                decoder.decode(block)
-                if (left := left - len(block)) < 0:
-                    return
-            decoder.decode(b"", True)
-        except UnicodeError:
-            for _ in self.texts(self.blocks(), encoding):
-                pass  # `texts` raises the error, with its line number.
+            for text in codecs.iterdecode(blocks, encoding):
+                yield text
+                line += text.count("\n")
+        except UnicodeDecodeError as error:
+            line += error.object.count(b"\n", 0, error.start)
+            fault = f"line {line}: byte 0x{error.object[error.start]:02x} is not {encoding} text"
+            raise ConfigError(f"{self.name}, {fault}. {_NAME_THE_ENCODING}") from None
+        except UnicodeError as error:
+            raise ConfigError(f"{self.name} is not {encoding} text ({error}). {_NAME_THE_ENCODING}") from None
 
     def texts(self, blocks: Iterable[bytes], encoding: str) -> Iterator[str]:
         """Blocks as text in which every line ends in a line feed, less any byte-order mark."""
-        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
-        line, started = 1, False
-        for block in chain(filter(None, blocks), [b""]):
-            try:
-                text = decoder.decode(block, not block)
-            except UnicodeError as error:
-                raise self._undecodable(error, line, encoding) from None
-            if text and not started:
-                text, started = text.removeprefix("\ufeff"), True
-                if text.count("\0", 0, 200) > min(len(text), 200) // 4:
-                    raise ConfigError(
-                        f"{self.name} is not {encoding} text. If it is UTF-16, pass --encoding utf-16-le."
-                    )
-            line += text.count("\n")
-            if text:
-                yield text
+        texts = self._decoded(blocks, encoding)
+        first = next(texts, "").removeprefix("\ufeff")
+        if first.count("\0", 0, 200) > min(len(first), 200) // 4:
+            raise ConfigError(
+                f"{self.name} is not {encoding} text. If it is UTF-16, pass --encoding utf-16-le."
+            )
+        newlines = io.IncrementalNewlineDecoder(None, translate=True)
+        yield from filter(None, map(newlines.decode, chain([first], texts)))
+        yield newlines.decode("", final=True)
 
-    def _undecodable(self, error: UnicodeError, line: int, encoding: str) -> ConfigError:
-        remedy = "Pass the file's encoding: a Western European spreadsheet usually needs --encoding cp1252."
-        if not isinstance(error, UnicodeDecodeError):
-            return ConfigError(f"{self.name} is not {encoding} text ({error}). {remedy}")
-        if error.object.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            remedy = "The file starts as UTF-16 does: pass --encoding utf-16."
-        elif encoding.lower() == "cp1252":
-            remedy = "Pass the file's encoding, such as --encoding latin-1."
-        byte = error.object[error.start]
-        line += error.object.count(b"\n", 0, error.start)
-        return ConfigError(f"{self.name}, line {line}: byte 0x{byte:02x} is not {encoding} text. {remedy}")
+
+def _pipe_blocks(pipe: int) -> Iterator[bytes]:
+    """Full blocks from a quick writer, and whatever has come from a slow one."""
+    while block := bytearray(os.read(pipe, BLOCK_BYTES)):
+        deadline = time.monotonic() + _PIPE_WAIT_S
+        while len(block) < BLOCK_BYTES and _readable(pipe, deadline - time.monotonic()):
+            if not (more := os.read(pipe, BLOCK_BYTES - len(block))):
+                yield bytes(block)
+                return
+            block += more
+        yield bytes(block)
 
 
 def _readable(pipe: int, wait_s: float) -> bool:

@@ -2,16 +2,16 @@
 
 import csv
 import re
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ...errors import ConfigError
-from ...messages.quoting import quoted
+from ...messages.quoting import counted, quoted
 from .chunk import CHUNK_ROWS, ROW_CHARACTERS, TOO_LONG, RefusedLines
+from .plan import ReadPlan
 from .source import OVERLONG, Lines
 
 if TYPE_CHECKING:
@@ -21,20 +21,20 @@ QUOTES = {"double": '"', "single": "'", "none": None}
 _SAMPLE_ROWS = 500
 _DIGITS = re.compile(r"\d+")
 
-CellRows = list[list[str]]
-SplitRows = tuple[CellRows, Sequence[int], RefusedLines]
-"""Rows, the line on which each starts, and the lines that gave none."""
+SplitRows = tuple[list[str], Sequence[int], RefusedLines]
+"""The cells of rows of the header's width, the line on which each row starts, and the lines that gave none.
 
-
-class EvenRows(NamedTuple):
-    """Rows of the header's width, end to end: a list for each would cost more than splitting them does."""
-
-    cells: list[str]
-    lines: Sequence[int]
+The rows lie end to end, since a list for each would cost more than splitting them does.
+"""
 
 
 class _Unfinished(Exception):
     """The lines ended inside a quoted cell."""
+
+
+def width_of(cells: list[str]) -> int:
+    """The cells up to the last one that is filled."""
+    return max((at + 1 for at, cell in enumerate(cells) if cell.strip()), default=0)
 
 
 def split(lines: Iterable[str], delimiter: str, quote: str | None, strict: bool = True) -> "Reader":
@@ -51,91 +51,63 @@ def split(lines: Iterable[str], delimiter: str, quote: str | None, strict: bool 
 
 
 class RowSplitter:
-    """Splits one table, whose header has `widest` cells, with the last name in cell `width`."""
+    """Splits one table. `ends_in_text` says that its last named column is a text."""
 
-    def __init__(self, name: str, delimiter: str, quote: str | None, width: int, widest: int) -> None:
-        self._name = name
-        self._delimiter = delimiter
-        self._quote = quote
-        self._width = width
-        self._widest = widest
-        self._sample: CellRows = []
+    def __init__(self, plan: ReadPlan, delimiter: str, header: list[str], ends_in_text: bool) -> None:
+        self._file, self._delimiter, self._quote = plan.file, delimiter, QUOTES[plan.options.quote]
+        self._width, self._widest = width_of(header), len(header)
+        self._ends_in_text = ends_in_text
+        self._sample: list[list[str]] = []
         # After a stray quote lines are parsed again. This bounds how many, or time could grow quadratically.
         self._spare_lines = 1_000_000
-        self._padding = re.compile(f"(?<={quote}) +(?={re.escape(delimiter)}|$)")
+        self._padding = re.compile(f"(?<={self._quote}) +(?={re.escape(delimiter)}|$)")
 
-    def rows(self, blocks: Iterable[Lines]) -> Iterator[EvenRows | SplitRows]:
-        held: list[str] = []
+    def rows(self, blocks: Iterable[Lines]) -> Iterator[SplitRows]:
+        unfinished: list[str] = []
         after = 1
         for first, lines in blocks:
             self._spare_lines += 20 * len(lines)
-            after = first + len(lines)
+            after, lines = first + len(lines), unfinished + lines
             if len(self._sample) < _SAMPLE_ROWS:
                 with suppress(csv.Error):
-                    rows = split(held + lines, self._delimiter, self._quote, strict=False)
+                    rows = split(lines, self._delimiter, self._quote, strict=False)
                     self._sample.extend(islice(rows, _SAMPLE_ROWS))
-            lines, first = held + lines, first - len(held)
-            if quick := self._even(lines, first):
-                even, taken = quick
-                yield even
-                lines, first = lines[taken:], first + taken
-            held = []
-            if lines:
-                records, held = self._row_by_row(lines, first, final=False)
-                yield records
-        if held:
-            yield self._row_by_row(held, after - len(held), final=True)[0]
+            unfinished = lines
+            if quick := self._all_at_once(lines, after - len(lines)):
+                found, unfinished = quick
+                yield found
+            if unfinished:
+                found, unfinished = self._row_by_row(unfinished, after - len(unfinished), final=False)
+                yield found
+        if unfinished:
+            yield self._row_by_row(unfinished, after - len(unfinished), final=True)[0]
 
-    def _even(self, lines: list[str], first: int) -> tuple[EvenRows, int] | None:
-        """The quick way, or None if a row is malformed. Also the lines used, which omit an unfinished row."""
+    def _all_at_once(self, lines: list[str], first: int) -> tuple[SplitRows, list[str]] | None:
+        """The quick way, or None if a row is malformed. Also returns the lines of an unfinished last row."""
         quote = self._quote
         if self._delimiter == " " or self._width != self._widest or OVERLONG in lines:
             return None
-        with_quotes = [at for at, line in enumerate(lines) if quote in line] if quote else []
-        odd = [at for at in with_quotes if lines[at].count(quote) % 2] if quote else []
-        if odd and (joined := self._even_with_breaks(lines, first, with_quotes, odd)):
-            return joined
-        cells = self._even_cells(lines, with_quotes)
-        return None if cells is None else (EvenRows(cells, range(first, first + len(lines))), len(lines))
+        with_quotes = self._with_quotes(lines)
+        # Take the lines with an odd number of quotes to open and close, in turn, cells with line breaks.
+        if quote and (odd := [at for at in with_quotes if lines[at].count(quote) % 2]):
+            rows, numbers, at = list[str](), list[int](), 0
+            for opening, closing in zip(odd[::2], odd[1::2], strict=False):
+                rows += [*lines[at:opening], "\n".join(lines[opening : closing + 1])]
+                numbers += range(first + at, first + opening + 1)
+                at = closing + 1
+            end = odd[-1] if len(odd) % 2 else len(lines)
+            rows += lines[at:end]
+            if rows and (cells := self._cells(rows, self._with_quotes(rows))) is not None:
+                return (cells, [*numbers, *range(first + at, first + end)], []), lines[end:]
+        cells = self._cells(lines, with_quotes)
+        return None if cells is None else ((cells, range(first, first + len(lines)), []), [])
 
-    def _even_with_breaks(
-        self, lines: list[str], first: int, with_quotes: list[int], odd: list[int]
-    ) -> tuple[EvenRows, int] | None:
-        """As `_even`, where cells have line breaks in them.
+    def _with_quotes(self, lines: list[str]) -> list[int]:
+        quote = self._quote
+        return [at for at, line in enumerate(lines) if quote in line] if quote else []
 
-        Assumes that the lines with an `odd` number of quotes alternately open and close a cell.
-        """
-        taken = odd[-1] if len(odd) % 2 else len(lines)
-        spans = list(zip(odd[::2], odd[1::2], strict=False))
-        rows: list[str] = []
-        numbers: list[int] = []
-        places: list[int] = []
-        joined: list[int] = []
-        at = 0
-        for start, last in [*spans, (taken, None)]:
-            shift = len(rows) - at
-            places += [
-                line + shift
-                for line in with_quotes[bisect_left(with_quotes, at) : bisect_left(with_quotes, start)]
-            ]
-            rows += lines[at:start]
-            numbers += range(first + at, first + start)
-            if last is not None:
-                at = last + 1
-                places.append(len(rows))
-                joined.append(len(rows))
-                rows.append("\n".join(lines[start:at]))
-                numbers.append(first + start)
-        if not rows or (cells := self._even_cells(rows, places)) is None:
-            return None
-        for place, (start, last) in zip(joined, spans, strict=True):
-            row = cells[place * self._width : (place + 1) * self._width]
-            if self._swallows_rows(row, lines[start : last + 1]):
-                return None
-        return EvenRows(cells, numbers), taken
-
-    def _even_cells(self, lines: list[str], with_quotes: list[int]) -> list[str] | None:
-        """The cells, if each line is one well-formed row. Only those `with_quotes` need a parser."""
+    def _cells(self, lines: list[str], with_quotes: list[int]) -> list[str] | None:
+        """The cells, if each of `lines` is one well-formed row. Only those `with_quotes` need a parser."""
         delimiter, quote, width = self._delimiter, self._quote, self._width
         try:
             parsed = list(split(map(lines.__getitem__, with_quotes), delimiter, quote))
@@ -143,6 +115,9 @@ class RowSplitter:
             return None
         if len(parsed) < len(with_quotes) or set(map(len, parsed)) - {width}:
             return None
+        for at, row in zip(with_quotes, parsed, strict=True):
+            if "\n" in lines[at] and self._swallows_rows(row, lines[at].split("\n")):
+                return None
         if len(with_quotes) == len(lines):
             return list(chain.from_iterable(parsed))
         easy, blank = lines.copy(), delimiter * (width - 1)
@@ -160,41 +135,55 @@ class RowSplitter:
 
     def _row_by_row(self, lines: list[str], first: int, final: bool) -> tuple[SplitRows, list[str]]:
         """The slow way. Also returns the last lines, if they begin a row that the next block may finish."""
-        rows: CellRows = []
-        numbers: list[int] = []
-        refused: RefusedLines = []
+        cells, numbers, refused, at = list[str](), [], [], 0
+        for row, end in self._any_rows(lines, final):
+            if not isinstance(row, str) and len(row) != self._width:
+                row = self._fitted(row, lines[at])
+            if isinstance(row, str):
+                refused.append((first + at, row))
+            elif row:
+                cells += row
+                numbers.append(first + at)
+            at = end
+        return (cells, numbers, refused), lines[at:]
+
+    def _any_rows(self, lines: list[str], final: bool) -> Iterator[tuple[list[str] | str, int]]:
+        """Each row, or the reason for refusing a line, with the place after it."""
         at = 0
-        try:
-            while at < len(lines):
+        while at < len(lines):
+            try:
                 for row, end in self._sound_rows(lines, at, final):
-                    if (
-                        len(row) > self._width
-                        and self._delimiter != " "
-                        and (self._quote or "\n") not in lines[at]
-                    ):
-                        # The parser drops the space after a comma, which text that is joined again needs.
-                        row = lines[at].split(self._delimiter)
-                    rows.append(row)
-                    numbers.append(first + at)
+                    yield row, end
                     at = end
                 if at < len(lines):
-                    mended, end = self._mend(lines, at, final)
-                    if isinstance(mended, str):
-                        refused.append((first + at, mended))
-                    else:
-                        rows.append(mended)
-                        numbers.append(first + at)
-                    at = end
-        except _Unfinished:
-            if len(lines) - at > CHUNK_ROWS or sum(map(len, lines[at:])) > ROW_CHARACTERS:
-                (more, at_lines, worse), _ = self._row_by_row(lines[at : at + 1], first + at, final=True)
-                rest, held = self._row_by_row(lines[at + 1 :], first + at + 1, final)
-                return (
-                    rows + more + rest[0],
-                    [*numbers, *at_lines, *rest[1]],
-                    refused + worse + rest[2],
-                ), held
-        return (rows, numbers, refused), lines[at:]
+                    mended, at = self._mend(lines, at, final)
+                    yield mended, at
+            except _Unfinished:
+                if len(lines) - at <= CHUNK_ROWS and sum(map(len, lines[at:])) <= ROW_CHARACTERS:
+                    return
+                # The cell is past the limits, so its first line is judged alone.
+                alone, _ = next(self._any_rows(lines[at : at + 1], final=True))
+                at += 1
+                yield alone, at
+
+    def _fitted(self, row: list[str], line: str) -> list[str] | str:
+        """The row at the header's width if that takes no guess, or else why not. Empty if it is blank."""
+        width, delimiter = self._width, self._delimiter
+        if len(row) > width:
+            if delimiter != " " and (self._quote or "\n") not in line:
+                # The parser drops the space after a comma, which text that is joined again needs.
+                row = line.split(delimiter)
+            if self._fits(row):
+                return row[:width]
+            # A spreadsheet that split a text at its commas saved the pieces in unnamed columns.
+            if self._widest == 1 or (self._ends_in_text and len(row) <= self._widest):
+                return [*row[: width - 1], delimiter.join(row[width - 1 :]).rstrip(delimiter)]
+            remedy = f"Put quotes around a cell with {quoted(delimiter)} in it."
+        elif "".join(row).strip():
+            remedy = "Give every column a cell, and put quotes around one with a line break in it."
+        else:
+            return []
+        return f"{quoted(delimiter.join(row))} has {counted(len(row), 'cell')} for {width} columns. {remedy}"
 
     def _sound_rows(
         self, lines: list[str], at: int, final: bool, unpad: bool = False
@@ -223,7 +212,7 @@ class RowSplitter:
         self._spare_lines -= start + reader.line_num - at
         if self._spare_lines < 0:
             raise ConfigError(
-                f"{self._name} has unbalanced quotes all through. If they are only text, pass --quote none."
+                f"{self._file} has unbalanced quotes all through. If they are only text, pass --quote none."
             )
 
     def _mend(self, lines: list[str], at: int, final: bool) -> tuple[list[str] | str, int]:
@@ -276,8 +265,6 @@ class RowSplitter:
         for place in range(self._width):
             values = {row[place].strip() for row in rows} - {""}
             numbered = set(filter(_DIGITS.search, values))
-            repeats = len(values) <= len(rows) / 2
-            columns.append(
-                (values if repeats else values - numbered, {_DIGITS.sub("0", v) for v in numbered})
-            )
+            names = values if len(values) <= len(rows) / 2 else values - numbered
+            columns.append((names, {_DIGITS.sub("0", value) for value in numbered}))
         return columns
