@@ -1,11 +1,10 @@
 """Which replayed copies count: one of each refused event, and only if the model lacks the original.
 
 A letter alone does not show that. It is delivered before its batch commits, and the batch may be read again
-under other settings after a crash, a lost store or a reset. So each letter has a *receipt*, which names the
-trainer's run, and each commit with refusals confirms the run's letters so far.
+under other settings after a crash, a lost store or a reset. So each letter has a *receipt*, "RUN@TOPIC",
+which names the trainer's run, and each commit with refusals confirms the run's letters so far.
 """
 
-import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -67,23 +66,16 @@ def identify_copies(store: Store, header: Header, intake: Intake) -> tuple[Intak
     identities = intake.identities | {at: original.identity for at, original in originals.items()}
     intake = replace(intake, batch=Batch.of(messages, intake.batch.next_offsets), identities=identities)
     needed = unlearned(store, header, list(originals.values()))
-    return intake.without(
-        {at for at, is_needed in zip(originals, needed, strict=True) if not is_needed}
-    ), no_write
+    void = {at for at, is_needed in zip(originals, needed, strict=True) if not is_needed}
+    return intake.without(void), no_write
 
 
-class Receipts:
-    """The last filter, which lasts for one run."""
-
-    def __init__(self, header: Header) -> None:
-        self._run = secrets.token_hex(8)
-        self.receipt = f"{self._run}@{header.topic}"
-
-    def __call__(self, intake: Intake) -> tuple[Intake, Write]:
-        if not (refused := [refusal.message for refusal in intake.refusals()]):
-            return intake, no_write
-        confirmed = {
-            (SOURCES, confirmed_key(self._run, p)): RowSet([0, intake.batch.next_offsets[p]]).encode()
-            for p in set(intake.batch.partitions()[refused].tolist())
-        }
-        return intake, lambda: Change(put=confirmed)
+def confirm_letters(run: str, intake: Intake) -> tuple[Intake, Write]:
+    """The last filter. `run` is the name that a run's receipts give it."""
+    if not (refused := [refusal.message for refusal in intake.refusals]):
+        return intake, no_write
+    confirmed = {
+        (SOURCES, confirmed_key(run, partition)): RowSet([0, intake.batch.next_offsets[partition]]).encode()
+        for partition in set(intake.batch.partitions()[refused].tolist())
+    }
+    return intake, lambda: Change(put=confirmed)

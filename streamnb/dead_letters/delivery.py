@@ -27,7 +27,7 @@ _OWN_HEADERS = PREFIX, REPLAY, identities.HEADER, FILE_HEADER
 _LETTERS_PER_SEND = 1000
 # Each letter from a list repeats the message's key and headers, so large ones go with the first few only.
 _SMALL_ENVELOPE_BYTES = 1024
-_ENVELOPE_BYTES_PER_MESSAGE = 4 << 20
+_ENVELOPES_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -71,18 +71,12 @@ class _Window:
             refused, events = self._batches.popleft()
             self.refused, self.events = self.refused - refused, self.events - events
 
-    def exceeds(self, share: float) -> bool:
-        return self.refused / max(self.events, self._size) > share
-
 
 class DeadLetters:
     def __init__(self, backend: Backend, source_topic: str, log: logging.Logger) -> None:
-        self._backend = backend
-        self._config = backend.config.dead_letters
-        self._topic = backend.config.topics.dead_letters
-        self._source_topic = source_topic
-        self._log = log
-        self._log_timer = Timer(10)
+        self._backend, self._config = backend, backend.config.dead_letters
+        self._topic, self._source_topic = backend.config.topics.dead_letters, source_topic
+        self._log, self._log_timer = log, Timer(10)
         self._window = _Window(self._config.window)
         backend.topic(self._topic)
 
@@ -116,7 +110,7 @@ class DeadLetters:
         if share is None or not (batch.values and (refusals or accepted)):
             return
         window.add(batch, len(refusals), len(refusals) + accepted)
-        if refusals and window.exceeds(share):
+        if refusals and window.refused / max(window.events, self._config.window) > share:
             example = batch.message(refusals[0].message)
             raise StreamnbError(
                 f"{window.refused:,} of the last {window.events:,} events on {self._source_topic} were refused, "
@@ -132,28 +126,19 @@ class DeadLetters:
             envelope_bytes = len(message.key or b"") + sum(8 + len(n) + len(v or b"") for n, v in own_headers)
             items: list[bytes] = []
             for number, refusal in enumerate(group):
-                facts = self._facts(message, refusal, receipt)
-                if not self._config.payload:
-                    yield _Letter(None, None, (), facts | {WITHHELD: b"payload"})
-                    continue
-                value, plain = message.value, []
-                if refusal.index is not None and value:
+                value, facts = message.value, self._facts(message, refusal, receipt)
+                if refusal.index is not None and value and self._config.payload:
                     # Only the refused event goes: its neighbours have counted, and must not be sent again.
                     items = items or list_items(refusal.rewritten or value)
                     value = items[refusal.index]
-                    plain = [PLAIN_HEADER] if refusal.rewritten or PLAIN_HEADER in own_headers else []
-                if (
-                    envelope_bytes > _SMALL_ENVELOPE_BYTES
-                    and number * envelope_bytes > _ENVELOPE_BYTES_PER_MESSAGE
-                ):
+                headers = [*own_headers, PLAIN_HEADER] if refusal.rewritten else own_headers
+                if not self._config.payload:
+                    yield _Letter(None, None, (), facts | {WITHHELD: b"payload"})
+                elif envelope_bytes > _SMALL_ENVELOPE_BYTES and number * envelope_bytes > _ENVELOPES_BYTES:
+                    plain = [PLAIN_HEADER] if PLAIN_HEADER in headers else []
                     yield _Letter(None, value, plain, facts | {WITHHELD: b"headers"})
                 else:
-                    yield _Letter(
-                        message.key,
-                        value,
-                        [*own_headers, *plain] if refusal.rewritten else own_headers,
-                        facts,
-                    )
+                    yield _Letter(message.key, value, headers, facts)
 
     def _facts(self, message: Message, refusal: PlacedRefusal, receipt: str) -> dict[str, bytes]:
         reason = refusal.reason if self._config.payload else refusal.refusal.redacted

@@ -5,13 +5,12 @@ them, since both have the original's identity. A scorer answers both, as it does
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from ..broker.protocol import Headers, Message
+from ..broker.protocol import Batch, Message
 from ..broker.reading import read
 from ..errors import StreamnbError
 from ..journal.backend import Backend
@@ -36,54 +35,43 @@ class ReplayCounts:
 
 
 @dataclass(frozen=True)
-class _ReadLetter:
+class _Copy:
+    """What a letter gives to send again."""
+
     topic: str
     original: Original
     message: Message
+    mark: str
+    """Its key in the table of those that have been sent."""
+    place: str
+    """Where the original was, for people."""
     defect: str | None
 
-    @staticmethod
-    def of(message: Message) -> "_ReadLetter | None":
-        """None unless streamnb wrote it."""
-        facts = {name: (value or b"").decode(errors="replace") for name, value in message.headers}
-        try:
-            topic = facts[PREFIX + "topic"]
-            partition, offset, index = (
-                int(facts[PREFIX + name]) for name in ("partition", "offset", "index")
-            )
-            timestamp_ms = int(facts.get(PREFIX + "timestamp", message.timestamp_ms))
-        except (KeyError, ValueError):
-            return None
-        run, _, identity = facts.get(PREFIX + "receipt", "").partition("@")
-        defect = None
-        if CUT in facts:
-            defect = "the letter was cut to fit the dead-letter topic"
-        elif facts.get(WITHHELD) == "payload":
-            defect = "the letter has no payload, since dead_letters.payload was false"
-        elif not message.value:
-            defect = "the letter has no payload"
-        # A scorer's letter has no receipt. The time tells a topic from an earlier one of the same name.
-        identity = identity or f"{topic}/{timestamp_ms}"
-        return _ReadLetter(
-            topic, Original(identity, partition, offset, index, run, timestamp_ms), message, defect
-        )
 
-    @property
-    def mark(self) -> str:
-        one = self.original
-        return f"{one.topic}:{one.partition}:{one.offset}:{one.index}@{one.run}"
-
-    @property
-    def place(self) -> str:
-        original = self.original
-        return (
-            f"{self.topic} partition {original.partition}, offset {original.offset}, index {original.index}"
-        )
-
-    @property
-    def headers(self) -> Headers:
-        own = [header for header in self.message.headers if not header[0].startswith(PREFIX)]
-        return [*own, (REPLAY, msgspec.json.encode(self.original))] if self.original.run else own
+def _copy_of(letter: Message) -> _Copy | None:
+    """None unless streamnb wrote the letter."""
+    facts = {name: (value or b"").decode(errors="replace") for name, value in letter.headers}
+    try:
+        topic = facts[PREFIX + "topic"]
+        partition, offset, index = (int(facts[PREFIX + name]) for name in ("partition", "offset", "index"))
+        timestamp_ms = int(facts.get(PREFIX + "timestamp", letter.timestamp_ms))
+    except (KeyError, ValueError):
+        return None
+    defect = None
+    if CUT in facts:
+        defect = "the letter was cut to fit the dead-letter topic"
+    elif facts.get(WITHHELD) == "payload":
+        defect = "the letter has no payload, since dead_letters.payload was false"
+    elif not letter.value:
+        defect = "the letter has no payload"
+    run, _, topic_id = facts.get(PREFIX + "receipt", "").partition("@")
+    # A scorer's letter has no receipt. The time tells a topic from an earlier one of the same name.
+    original = Original(topic_id or f"{topic}/{timestamp_ms}", partition, offset, index, run, timestamp_ms)
+    headers = [header for header in letter.headers if not header[0].startswith(PREFIX)]
+    headers += [(REPLAY, msgspec.json.encode(original))] if run else []
+    mark = f"{original.topic}:{partition}:{offset}:{index}@{run}"
+    place = f"{topic} partition {partition}, offset {offset}, index {index}"
+    return _Copy(topic, original, replace(letter, headers=headers), mark, place, defect)
 
 
 class Replay:
@@ -92,41 +80,28 @@ class Replay:
         self._dry_run = dry_run
         self._counts = ReplayCounts()
         self._unnoted: set[str] = set()
+        """The marks that a dry run would have written."""
 
     def run(self) -> ReplayCounts:
         """Go through the letters that are there now."""
-        for letters in self._letters():
-            self._resend(self._due(letters))
+        topics, held = self._topics, self._backend.topic(self._topics.dead_letters)
+        for batch in read(self._backend.broker, topics.dead_letters, held.first_offsets, held.end_offsets):
+            letters = map(batch.message, range(len(batch.values)))
+            copies = [_copy_of(one) for one in letters if one.offset < held.end_offsets.get(one.partition, 0)]
+            own = [copy for copy in copies if copy and copy.topic in (topics.labeled, topics.events)]
+            self._counts.foreign += len(copies) - len(own)
+            self._send(self._due(own))
         return self._counts
 
-    def _letters(self) -> Iterator[list[_ReadLetter]]:
-        topic = self._backend.topic(self._topics.dead_letters)
-        ends = topic.end_offsets
-        for batch in read(self._backend.broker, self._topics.dead_letters, topic.first_offsets, ends):
-            messages = [batch.message(i) for i in range(len(batch.values))]
-            letters = [
-                _ReadLetter.of(message)
-                for message in messages
-                if message.offset < ends.get(message.partition, 0)
-            ]
-            own = [one for one in letters if one and one.topic in (self._topics.labeled, self._topics.events)]
-            self._counts.foreign += len(letters) - len(own)
-            yield own
-
-    def _due(self, letters: list[_ReadLetter]) -> list[_ReadLetter]:
-        marks = self._store.get(SENT, [letter.mark for letter in letters])
-        unsent = [one for one, mark in zip(letters, marks, strict=True) if mark is None]
-        void = self._void([letter.original for letter in unsent if letter.original.run])
-        due: dict[str, _ReadLetter] = {}
-        for letter in unsent:
-            if letter.original in void or letter.mark in due or letter.mark in self._unnoted:
-                continue
-            if letter.defect:
-                self._counts.refused[letter.place] = letter.defect
-                self._counts.settled -= 1
-            else:
-                due[letter.mark] = letter
-        self._counts.settled += len(letters) - len(due)
+    def _due(self, copies: list[_Copy]) -> list[_Copy]:
+        marks = self._store.get(SENT, [copy.mark for copy in copies])
+        unsent = [copy for copy, mark in zip(copies, marks, strict=True) if mark is None]
+        void = self._void([copy.original for copy in unsent if copy.original.run])
+        needed = [copy for copy in unsent if copy.original not in void and copy.mark not in self._unnoted]
+        due = {copy.mark: copy for copy in needed if not copy.defect}
+        defects = [(copy.place, copy.defect) for copy in needed if copy.defect and copy.mark not in due]
+        self._counts.refused.update(defects)
+        self._counts.settled += len(copies) - len(due) - len(defects)
         return list(due.values())
 
     def _void(self, originals: list[Original]) -> set[Original]:
@@ -146,27 +121,25 @@ class Replay:
             if not is_needed or one.index in accepted[one.identity.source]
         }
 
-    def _resend(self, letters: list[_ReadLetter]) -> None:
+    def _send(self, copies: list[_Copy]) -> None:
         if self._dry_run:
-            self._unnoted.update(letter.mark for letter in letters)
-            self._counts.sent += len(letters)
+            self._unnoted.update(copy.mark for copy in copies)
+            self._counts.sent += len(copies)
             return
         # A copy goes to its original's partition, so that no trainer can read it before the original.
-        counts = {name: len(self._backend.topic(name).end_offsets) for name in {one.topic for one in letters}}
-        groups: defaultdict[tuple[str, int], list[_ReadLetter]] = defaultdict(list)
-        for letter in letters:
-            groups[letter.topic, letter.original.partition % counts[letter.topic]].append(letter)
+        counts = {name: len(self._backend.topic(name).end_offsets) for name in {one.topic for one in copies}}
+        groups: defaultdict[tuple[str, int], list[_Copy]] = defaultdict(list)
+        for copy in copies:
+            groups[copy.topic, copy.original.partition % counts[copy.topic]].append(copy)
+            self._counts.refused.pop(copy.place, None)
         for (topic, partition), group in groups.items():
-            values, keys = [one.message.value for one in group], [one.message.key for one in group]
-            headers = [letter.headers for letter in group]
-            too_large = set(self._backend.producer.send(topic, values, keys, headers, partition))
-            sent = [letter for at, letter in enumerate(group) if at not in too_large]
-            self._counts.refused |= {
-                group[at].place: f"the message is too large for {topic}" for at in too_large
-            }
-            for letter in sent:
-                self._counts.refused.pop(letter.place, None)
-            self._note({letter.mark for letter in sent})
+            batch = Batch.of([copy.message for copy in group], {})
+            too_large = self._backend.producer.send(
+                topic, batch.values, batch.keys(), batch.headers(), partition
+            )
+            for at in too_large:
+                self._counts.refused[group[at].place] = f"the message is too large for {topic}"
+            self._note({copy.mark for copy in group} - {group[at].mark for at in too_large})
 
     def _note(self, marks: set[str]) -> None:
         """Of replays that run at once, each counts the letters that it notes first."""

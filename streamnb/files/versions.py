@@ -12,7 +12,7 @@ from typing import Literal
 
 from ..bayes import wire
 from ..config.service import Config
-from ..errors import ConfigError
+from ..errors import ConfigError, StreamnbError
 from ..ingest.columns import ModelColumns
 from ..journal import files
 from ..journal.files import FILES, REVISION, FileNote, FileRecord, fingerprints, packed
@@ -40,6 +40,11 @@ class Versions:
     ) -> None:
         self._config, self._store, self._mode = config, store, mode
         self._say, self._catch_up = say, catch_up
+        self._seen = 0, b""
+
+    def before_reading(self, path: str) -> None:
+        """The rows and the digest come from two readings, which `record_of` must know to be of one file."""
+        self._seen = _inode_and_start(path)
 
     def record_of(self, path: str, columns_digest: str, opening: Sequence[Event]) -> tuple[FileRecord, bool]:
         """The file's record, stored now if it is new, and whether a later version has taken its place.
@@ -51,6 +56,11 @@ class Versions:
             known = [one for one in files.records(self._store) if one.columns_digest == columns_digest]
             digests = _digests(path, (one.size for one in known))
             digest = digests[size := max(digests)]
+            inode, start = _inode_and_start(path)
+            if inode != self._seen[0] or not start.startswith(self._seen[1]):
+                raise StreamnbError(
+                    f"{path} was replaced while it was being read. Run the same command again."
+                )
             same = next((one for one in known if one.digest == digest), None)
             if same and not (self._mode == "again" and same.learned_in):
                 self._await(same)
@@ -180,6 +190,11 @@ def read_for_other_columns(store: Store, config: Config) -> list[str]:
     """The paths of the tables that this configuration's model would lack until they are learned again."""
     usable, known = ("", ModelColumns(config.model).digest), files.records(store)
     return sorted({one.path for one in known} - {one.path for one in known if one.columns_digest in usable})
+
+
+def _inode_and_start(path: str) -> tuple[int, bytes]:
+    with open(path, "rb") as file:
+        return os.fstat(file.fileno()).st_ino, file.read(BLOCK_BYTES)
 
 
 def _digests(path: str, sizes: Iterable[int]) -> dict[int, str]:

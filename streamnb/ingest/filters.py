@@ -12,7 +12,7 @@ import numpy as np
 from ..config.model import ModelConfig
 from ..journal import files
 from ..journal.header import Skip
-from ..journal.identities import HEADER, Identity, accepted_rows, decode_identity
+from ..journal.identities import HEADER, accepted_rows, decode_identity
 from ..journal.migration.tags import Tags
 from ..journal.records import SOURCES
 from ..journal.row_sets import RowSet
@@ -39,9 +39,8 @@ def drop_skipped(skips: Sequence[Skip], intake: Intake) -> tuple[Intake, Write]:
     times_ms, skipped = batch.timestamps_ms(), set[int]()
     for skip in skips:
         if (times_ms <= skip.until_ms).any():
-            skipped.update(
-                np.flatnonzero(skip.covers(batch.partitions(), batch.offsets(), times_ms)).tolist()
-            )
+            covered = skip.covers(batch.partitions(), batch.offsets(), times_ms)
+            skipped.update(np.flatnonzero(covered).tolist())
     return intake.without(skipped), no_write
 
 
@@ -75,7 +74,7 @@ def drop_repeats(store: Store, intake: Intake) -> tuple[Intake, Write]:
     keys = {at: tuple(identity.table_keys(times_ms[at])) for at, identity in intake.identities.items()}
     accepted = accepted_rows(store, (key for own in keys.values() for key in own))
     new_rows: defaultdict[tuple[str, ...], RowSet] = defaultdict(RowSet)
-    repeated, dropped = set(), {}
+    repeated, partly_new = set(), {}
     for at, own in keys.items():
         identity = intake.identities[at]
         new = RowSet(identity.rows)
@@ -86,7 +85,10 @@ def drop_repeats(store: Store, intake: Intake) -> tuple[Intake, Write]:
             repeated.add(at)
             continue
         if new.edges != identity.rows:
-            dropped[at] = _places_outside(new, identity, intake.batch.values[at])
+            # A value that is no list is left for the decoder to refuse.
+            with suppress(ValueError, TypeError, RecursionError):
+                numbers = identity.event_numbers(len(list_items(intake.batch.values[at] or b"")))
+                partly_new[at] = np.flatnonzero(new.has(numbers)).tolist()
         accepted[own[0]].add(new.edges)
         new_rows[own].add(new.edges)
 
@@ -102,13 +104,4 @@ def drop_repeats(store: Store, intake: Intake) -> tuple[Intake, Write]:
         expect = {(SOURCES, key): value for key, value in stored.items()}
         return Change(expect, put={(SOURCES, own[0]): now[own[0]].encode() for own in new_rows})
 
-    return replace(intake, dropped=dropped).without(repeated), write
-
-
-def _places_outside(rows: RowSet, identity: Identity, listed: bytes | None) -> list[int]:
-    try:
-        count = len(list_items(listed or b""))
-    except (ValueError, RecursionError, msgspec.DecodeError):
-        return []
-    places: list[int] = np.flatnonzero(~rows.has(identity.event_numbers(count))).tolist()
-    return places
+    return replace(intake, partly_new=partly_new).without(repeated), write

@@ -17,7 +17,11 @@ from ..store.protocol import NO_CHANGE, Change
 
 @dataclass
 class Intake:
-    """The messages are decoded and encoded when a filter first asks, so those dropped before cost nothing."""
+    """Each stage is worked out when it is first asked for, so the messages dropped before then cost nothing.
+
+    A filter that deals with some events itself takes them out of `labeled.refused`, and adds to `deltas`,
+    `refusals` and `accepted`. It must come after those that drop messages.
+    """
 
     batch: Batch
     decode: Callable[[Batch], Decoded]
@@ -25,12 +29,8 @@ class Intake:
     registry: Registry
     identities: dict[int, Identity] = field(default_factory=dict)
     """By the index of the message, for those that have one."""
-    dropped: dict[int, list[int]] = field(default_factory=dict)
-    """For a message of which only some events count, the places of the others in its list."""
-    more_deltas: list[Delta] = field(default_factory=list)
-    more_refusals: list[PlacedRefusal] = field(default_factory=list)
-    more_accepted: int = 0
-    """These three are for a filter that takes events out of `labeled.refused`, to deal with them itself."""
+    partly_new: dict[int, list[int]] = field(default_factory=dict)
+    """For a list of which the model has some events already, the places of the others."""
 
     def without(self, messages: Collection[int]) -> "Intake":
         if not messages:
@@ -40,22 +40,28 @@ class Intake:
             self,
             batch=Batch.of(list(map(self.batch.message, kept)), self.batch.next_offsets),
             identities={new: self.identities[at] for new, at in enumerate(kept) if at in self.identities},
-            dropped={new: self.dropped[at] for new, at in enumerate(kept) if at in self.dropped},
+            partly_new={new: self.partly_new[at] for new, at in enumerate(kept) if at in self.partly_new},
         )
 
     @cached_property
     def decoded(self) -> Decoded:
         decoded = self.decode(self.batch)
-        if not self.dropped:
+        if not self.partly_new:
             return decoded
-        counts = np.ones(decoded.events.count, bool)
-        for message, places in self.dropped.items():
+        is_new = np.ones(decoded.events.count, bool)
+        for message, places in self.partly_new.items():
             own = slice(*decoded.messages.searchsorted([message, message + 1]))
-            counts[own] = ~np.isin(decoded.places[own], places)
-        events = decoded.events.take(counts.nonzero()[0].tolist())
-        return replace(
-            decoded, events=events, messages=decoded.messages[counts], places=decoded.places[counts]
-        )
+            is_new[own] = np.isin(decoded.places[own], places)
+        # Such a list that is refused whole gets a letter for each new event, or a replay would repeat the others.
+        unreadable = [
+            replace(refusal, index=place)
+            for refusal in decoded.unreadable
+            for place in self.partly_new.get(refusal.message, [refusal.index])
+            if refusal.index in (None, place)
+        ]
+        events = decoded.events.take(is_new.nonzero()[0].tolist())
+        messages, places_left = decoded.messages[is_new], decoded.places[is_new]
+        return replace(decoded, events=events, messages=messages, places=places_left, unreadable=unreadable)
 
     @cached_property
     def labeled(self) -> Labeled:
@@ -63,15 +69,19 @@ class Intake:
         arrivals_s = self.batch.timestamps_ms()[decoded.messages] / 1000 if forgets else None
         return self.encoder.labeled(decoded.events, self.registry, arrivals_s)
 
-    def fold(self) -> list[Delta]:
-        own = [self.encoder.fold(self.labeled, self.decoded.events)] if len(self.labeled.targets.rows) else []
-        return own + self.more_deltas
+    @cached_property
+    def deltas(self) -> list[Delta]:
+        return (
+            [self.encoder.fold(self.labeled, self.decoded.events)] if len(self.labeled.targets.rows) else []
+        )
 
+    @cached_property
     def refusals(self) -> list[PlacedRefusal]:
-        return self.decoded.refusals(self.labeled.refused) + self.more_refusals
+        return self.decoded.refusals(self.labeled.refused)
 
+    @cached_property
     def accepted(self) -> int:
-        return self.decoded.events.count - len(self.labeled.refused) + self.more_accepted
+        return self.decoded.events.count - len(self.labeled.refused)
 
 
 Write = Callable[[], Change]

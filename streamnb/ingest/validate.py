@@ -20,7 +20,7 @@ Recheck = Callable[[Sequence[Event], Refused, Registry], Refused]
 """A second look at events of which some were refused, as late labels are. Returns those that stay refused."""
 
 
-class _Trial(Registry):
+class _TrialRegistry(Registry):
     """Foresees what would be registered, and changes nothing for any other request."""
 
     def __init__(self, known: Registry, latest: Callable[[], Registry]) -> None:
@@ -68,7 +68,7 @@ class Validator:
                 return refused
 
     def trial(self) -> Registry:
-        return _Trial(self._known, self._catch_up)
+        return _TrialRegistry(self._known, self._catch_up)
 
     def refused(self, events: Events, as_maps: Callable[[], Sequence[Event]], trial: Registry) -> Refused:
         refused = self._encoder.labeled(self._without_short_texts(events), trial).refused

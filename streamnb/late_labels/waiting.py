@@ -18,7 +18,7 @@ from ..journal.records import LABEL_COMMITS, WAITING_LABELS
 from ..messages.decoded import Decoded, PlacedRefusal
 from ..messages.parsing import is_json, list_items, parse
 from ..messages.refusals import Refusal, Refused
-from ..store.protocol import NO_CHANGE, Change
+from ..store.protocol import Change
 from . import join
 from .join import LateLabel, Resolver
 
@@ -47,14 +47,11 @@ class LateLabels:
         self._resolver = Resolver(config, journal)
         counts = journal.store.table(LABEL_COMMITS)
         self._commit_counts = {p: int(counts.get(f"{header.generation}:{p}", 0)) for p in partitions}
-        stored = [
-            wire.decode(waiting, _WaitingMessage) for waiting in journal.store.table(WAITING_LABELS).values()
-        ]
-        self._waiting = {
-            (waiting.message.partition, waiting.message.offset): waiting
-            for waiting in stored
-            if waiting.message.partition in partitions
-        }
+        stored = (
+            wire.decode(value, _WaitingMessage) for value in journal.store.table(WAITING_LABELS).values()
+        )
+        by_place = {(waiting.message.partition, waiting.message.offset): waiting for waiting in stored}
+        self._waiting = {place: waiting for place, waiting in by_place.items() if place[0] in partitions}
         self._retry_at_s = 0.0
 
     @property
@@ -79,9 +76,9 @@ class LateLabels:
             return intake, no_write
         counts = {p: self._commit_counts[p] + 1 for p in {late.rank[1] for late in lates}}
         found = self._resolver.resolve(lates, self._header, counts, intake.registry)
-        intake.more_accepted += len(lates) - len(found.unknown) - len(found.refused)
+        intake.accepted += len(lates) - len(found.unknown) - len(found.refused)
         if len(found.labeled.targets.rows):
-            intake.more_deltas.append(self._resolver.encoder.fold(found.labeled, found.events))
+            intake.deltas.append(self._resolver.encoder.fold(found.labeled, found.events))
 
         @cache
         def message_at(place: _Place) -> _WaitingMessage:
@@ -101,9 +98,9 @@ class LateLabels:
             for place, own in left.items()
             if len(own) != len(message_at(place).lates)
         }
-        change = (
-            found.change | Change(put=put) | self._count(counts) if found.change.put or put else NO_CHANGE
-        )
+        change = found.change | Change(put=put)
+        if change.put:
+            change |= self._count(counts)
         if retried:
             self._retry_at_s = time.monotonic() + max(_RETRY_S, 4 * (time.monotonic() - started_s))
         return intake, lambda: change
@@ -177,7 +174,7 @@ def _refuse(intake: Intake, refusals: list[tuple[_WaitingMessage, LateLabel, Ref
             messages.append(waiting.message)
         index = late.rank[3] if waiting.listed else None
         rewritten = waiting.message.value if waiting.rewritten else None
-        intake.more_refusals.append(PlacedRefusal(len(messages) - 1, index, "validate", refusal, rewritten))
+        intake.refusals.append(PlacedRefusal(len(messages) - 1, index, "validate", refusal, rewritten))
     intake.batch = Batch.of(messages, intake.batch.next_offsets)
 
 

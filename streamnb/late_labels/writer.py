@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
@@ -26,33 +26,34 @@ log = logging.getLogger(__name__)
 _MOST_BACKLOG_BYTES = 128 << 20
 _SMALL_WRITE_BYTES = 256 << 10
 _PATIENCE_S = 1.0
-"""The longest that a write holds up an answer."""
-_RETRY_S, _RETRY_PATIENCE_S = 0.5, 0.02
-"""During an outage: the pause between attempts, and the longest that one holds up an answer."""
-_FLUSH_S = 0.2
+"""How long answers are held up by a write that does not end."""
+_RETRY_S = 0.5
 _OVERHEAD_BYTES = 150
 _pack = msgspec.msgpack.Encoder(enc_hook=plain).encode
 
 
-@dataclass
+@dataclass(eq=False)
 class _LedgerWrite:
     entries: dict[str, bytes]
     size_bytes: int
-    attempt: Future[None] | None = None
-    awaited_until_s: float = 0.0
 
 
 class LedgerWriter:
-    """While the store is away or full, events wait in a backlog here, so that scoring goes on."""
+    """While the store is away, full or hanging, events wait in a backlog here, so that scoring goes on.
+
+    Threads may share it. A thread of its own writes for as long as there is a backlog.
+    """
 
     def __init__(self, config: Config, journal: Journal) -> None:
         self._model, self._window_s = config.model, config.feedback.window_s
-        self._ledger = Ledger(journal.store)
-        # Writes run here, so that a store that hangs holds up this thread, and not the caller.
-        self._thread = ThreadPoolExecutor(1, "ledger")
+        self._ledger, self._thread = Ledger(journal.store), ThreadPoolExecutor(1, "ledger")
+        self._changed, self._closed = threading.Condition(), threading.Event()
         self._backlog: deque[_LedgerWrite] = deque()
         self._backlog_bytes = 0
-        self._retry_at_s = 0.0
+        self._began_s = 0.0
+        """When the thread turned to the backlog's first write."""
+        self._error: Exception | None = None
+        """Of the latest attempt."""
 
     @property
     def behind(self) -> bool:
@@ -63,54 +64,61 @@ class LedgerWriter:
     ) -> None:
         """Call before answering, so that a label finds its event. `arrivals_s` stands in for missing times."""
         if entries := self._entries(events, refused, arrivals_s):
-            self._queue(entries)
-        self.flush()
-        lost = 0
-        # Drop the oldest writes, except the first, which may be under way.
-        while self._backlog_bytes > _MOST_BACKLOG_BYTES and len(self._backlog) > 1:
-            dropped = self._backlog[1]
-            del self._backlog[1]
-            self._backlog_bytes -= dropped.size_bytes
-            lost += len(dropped.entries)
-        if lost:
-            log.warning("forgetting %d events, whose late labels will be dead-lettered", lost)
+            with self._changed:
+                write = self._queue(entries)
+                while write in self._backlog and not self._error:
+                    if not self._changed.wait(self._began_s + _PATIENCE_S - time.monotonic()):
+                        break
+        self.check()
 
-    def flush(self) -> None:
-        """Write as much of the backlog as the store takes now. Call again soon while `behind`."""
-        while self._backlog and self._written(self._backlog[0]):
-            self._backlog_bytes -= self._backlog.popleft().size_bytes
-            self._retry_at_s = 0
+    def check(self) -> None:
+        """Raise what keeps the backlog from being written, unless that is only an outage."""
+        if (error := self._error) and not isinstance(error, UnavailableError):
+            raise error
 
-    def _queue(self, entries: dict[str, bytes]) -> None:
-        """Small writes are joined, or an outage's many single events would each cost a round trip."""
+    def close(self) -> None:
+        """Stop trying again, since a program's exit waits for the thread."""
+        self._closed.set()
+
+    def _queue(self, entries: dict[str, bytes]) -> _LedgerWrite:
+        """The backlog's first write may be under way, so it is never added to or dropped."""
+        backlog, lost = self._backlog, 0
         size_bytes = sum(map(len, entries.values())) + _OVERHEAD_BYTES * len(entries)
         self._backlog_bytes += size_bytes
-        if len(self._backlog) > 1 and (last := self._backlog[-1]).size_bytes < _SMALL_WRITE_BYTES:
-            last.entries |= entries
-            last.size_bytes += size_bytes
+        # Small writes are joined, or an outage's many single events would each cost a round trip.
+        if len(backlog) > 1 and (write := backlog[-1]).size_bytes < _SMALL_WRITE_BYTES:
+            write.entries |= entries
+            write.size_bytes += size_bytes
         else:
-            self._backlog.append(_LedgerWrite(entries, size_bytes))
+            backlog.append(write := _LedgerWrite(entries, size_bytes))
+        if len(backlog) == 1:
+            self._began_s = time.monotonic()
+            self._thread.submit(self._write_backlog)
+        while self._backlog_bytes > _MOST_BACKLOG_BYTES and len(backlog) > 1:
+            self._backlog_bytes -= backlog[1].size_bytes
+            lost += len(backlog[1].entries)
+            del backlog[1]
+        if lost:
+            log.warning("forgetting %d events, whose late labels will be dead-lettered", lost)
+        return write
 
-    def _written(self, write: _LedgerWrite) -> bool:
-        """Begin an attempt if none is under way, and wait for it a short while."""
-        if not write.attempt:
-            if time.monotonic() < self._retry_at_s:
-                return False
-            write.attempt = self._thread.submit(self._ledger.remember, write.entries, self._window_s)
-            write.awaited_until_s = time.monotonic() + (
-                _RETRY_PATIENCE_S if self._retry_at_s else _PATIENCE_S
-            )
-        if not wait([write.attempt], max(write.awaited_until_s - time.monotonic(), 0)).done:
-            return False
-        attempt, write.attempt = write.attempt, None
-        try:
-            attempt.result()
-        except UnavailableError as error:
-            if not self._retry_at_s:
-                log.warning("events wait in memory for the feedback ledger: %s", error)
-            self._retry_at_s = time.monotonic() + _RETRY_S
-            return False
-        return True
+    def _write_backlog(self) -> None:
+        goes_on = True
+        while goes_on:
+            try:
+                self._ledger.remember(self._backlog[0].entries, self._window_s)
+            except Exception as error:
+                if not self._error:
+                    log.warning("events wait in memory for the feedback ledger: %s", error)
+                with self._changed:
+                    self._error = error
+                    self._changed.notify_all()
+                goes_on = not self._closed.wait(_RETRY_S)
+            else:
+                with self._changed:
+                    self._backlog_bytes -= self._backlog.popleft().size_bytes
+                    self._error, self._began_s, goes_on = None, time.monotonic(), self.behind
+                    self._changed.notify_all()
 
     def _entries(
         self, events: Events, refused: Collection[int], arrivals_s: Sequence[float] | None
@@ -139,27 +147,3 @@ class LedgerWriter:
                 except UNWRITABLE:
                     continue  # It is not remembered, and its label is dead-lettered.
         return entries
-
-
-class ThreadedLedgerWriter:
-    """For callers on any thread, who have no loop from which to flush: it does that in the background."""
-
-    def __init__(self, config: Config, journal: Journal) -> None:
-        self._writer = LedgerWriter(config, journal)
-        self._lock, self._stop = threading.Lock(), threading.Event()
-        self._thread = threading.Thread(target=self._keep_flushing, name="ledger-flush", daemon=True)
-        self._thread.start()
-
-    def remember(self, events: Events, refused: Collection[int]) -> None:
-        with self._lock:
-            self._writer.remember(events, refused)
-
-    def close(self) -> None:
-        self._stop.set()
-        self._thread.join()
-
-    def _keep_flushing(self) -> None:
-        while not self._stop.is_set():
-            self._stop.wait(_FLUSH_S)
-            with self._lock:
-                self._writer.flush()

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import random
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -19,6 +20,7 @@ from streamnb.broker.embedded import broker as embedded_broker
 from streamnb.broker.kafka import producer
 from streamnb.errors import ConfigError, StreamnbError, UnavailableError
 from streamnb.files import sending
+from streamnb.ingest.validate import Validator
 from streamnb.journal import files
 from streamnb.journal.commits import Journal
 from streamnb.journal.records import SOURCES
@@ -439,3 +441,35 @@ def test_two_versions_of_a_file_may_be_sent_at_once(here, monkeypatch, later):
     assert here.learn("earlier/a.csv") == 0
     assert overtaken[0] < 800
     here.assert_learned(ROWS)
+
+
+def meanwhile(monkeypatch, action):
+    """Between the reading of a file's first chunk and of its digest."""
+    check = Validator.refused_rows
+
+    def acting(validator, rows):
+        monkeypatch.setattr(Validator, "refused_rows", check)
+        action()
+        return check(validator, rows)
+
+    monkeypatch.setattr(Validator, "refused_rows", acting)
+
+
+@pytest.mark.parametrize(("name", "writer"), [("a.csv", Learner.table), ("a.jsonl", Learner.write)])
+def test_rows_that_are_appended_while_a_file_is_read_are_not_taken_for_learned(
+    here, monkeypatch, name, writer
+):
+    meanwhile(monkeypatch, lambda: writer(here, name, ROWS[:20]))
+    here.learn(writer(here, name, ROWS[:10]))
+    here.learn(name)
+    here.assert_learned(ROWS[:20])
+
+
+@pytest.mark.parametrize("replace", [os.replace, shutil.copyfile])
+def test_a_file_that_is_replaced_while_it_is_read_is_not_taken_for_the_new_one(here, monkeypatch, replace):
+    new = here.folder / here.table("new.csv", ROWS[10:30])
+    meanwhile(monkeypatch, lambda: replace(new, here.folder / "a.csv"))
+    with pytest.raises(StreamnbError, match="was replaced"):
+        here.learn(here.table("a.csv", ROWS[:10]))
+    here.learn("a.csv")
+    here.assert_learned(ROWS[10:30])

@@ -67,6 +67,17 @@ def test_a_header_that_is_no_identity_is_ignored(embedded, header):
     embedded.assert_learned(2 * ROWS[:5])
 
 
+def test_of_a_list_that_is_refused_whole_only_the_new_rows_are_replayed(embedded):
+    embedded.configure(limits={"events_per_list": 10})
+    send(embedded, "a file", 0, 10, partition=0)
+    send(embedded, "a file", 5, 20, partition=0)
+    embedded.drain(Trainer)
+    embedded.configure(limits={"events_per_list": 100})
+    embedded.cli("replay")
+    embedded.drain(Trainer, Merger)
+    embedded.assert_learned(ROWS[:20])
+
+
 def send_ago(deployment, monkeypatch, hours, *arguments):
     with monkeypatch.context() as patch:
         then_ns = time.time_ns() - int(hours * 3600e9)

@@ -4,12 +4,13 @@ import json
 import random
 import threading
 import time
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
 
 from streamnb.dead_letters.delivery import PREFIX
-from streamnb.errors import UnavailableError
+from streamnb.errors import DeniedError, UnavailableError
 from streamnb.features.registry import Registry
 from streamnb.ingest.validate import Validator
 from streamnb.journal.records import WAITING_LABELS
@@ -264,7 +265,7 @@ def test_a_store_that_hangs_holds_up_no_answer_and_gets_the_events_once_it_is_ba
         own.remember(Events.of([{"id": number, "text": "x"}]))
     assert own.behind
     back.set()
-    wait_for(lambda: own.flush() or not own.behind)
+    wait_for(lambda: not own.behind)
     assert writes == [1, 1, 99]
     assert sum(map(len, ledger(embedded))) == 100
 
@@ -282,5 +283,19 @@ def test_past_its_limit_the_backlog_loses_its_oldest_events(embedded, monkeypatc
         away.setattr(Ledger, "remember", refuse)
         for number in range(6):
             own.remember(Events.of([{"id": number, "text": 1000 * "x"}]))
-    wait_for(lambda: own.flush() or not own.behind)
+    wait_for(lambda: not own.behind)
     assert {key for table in ledger(embedded) for key in table} == {"0", "4", "5"}
+
+
+def test_a_store_that_denies_the_write_is_no_outage(embedded, monkeypatch):
+    embedded.configure(feedback={"window": "1h"})
+
+    def deny(*_):
+        raise DeniedError("no right to write")
+
+    monkeypatch.setattr(Ledger, "remember", deny)
+    monkeypatch.setattr(writer, "_PATIENCE_S", 30)
+    with closing(writer.LedgerWriter(embedded.config, embedded.backend.journal)) as own:
+        with pytest.raises(DeniedError):
+            own.remember(Events.of([{"id": 1, "text": "x"}]))
+        assert own.behind

@@ -169,6 +169,7 @@ class _Sender:
         from streamnb.files.sending import FileSender
         from streamnb.files.versions import described
 
+        self._versions.before_reading(path)
         with closing(self._inputs.chunks(path)) as chunks:
             checked = ((chunk, self._refused(chunk.events)) for chunk in chunks)
             if not (first := next(checked, None)):

@@ -76,6 +76,7 @@ class Scorer(Worker):
             pass
 
     def close(self) -> None:
+        self._ledger.close()
         self._replica.close()
         if self._consumer:
             if self._answered:
@@ -114,7 +115,7 @@ class Scorer(Worker):
         batch = consumer.poll(self._batch_messages(), WAIT_S)
         if batch.values:
             self._answer(batch)
-        self._ledger.flush()
+        self._ledger.check()
         if batch.next_offsets and batch.next_offsets != self._answered:
             self._commit(consumer, batch.next_offsets)
         elif self._recommits_left and self._recommit_timer.due() and not self._ledger.behind:

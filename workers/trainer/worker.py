@@ -1,5 +1,6 @@
 """The trainer: folds labeled messages into deltas, and commits each together with its offsets."""
 
+import secrets
 import threading
 import time
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from operator import or_
 from streamnb.broker.gaps import reached
 from streamnb.broker.protocol import Batch, Offsets, OutOfRangeError, Reassigned
 from streamnb.broker.timer import Timer
-from streamnb.dead_letters.copies import Receipts, identify_copies
+from streamnb.dead_letters.copies import confirm_letters, identify_copies
 from streamnb.dead_letters.delivery import DeadLetters
 from streamnb.features.encoder import Encoder
 from streamnb.ingest.filters import IncompleteRows, drop_repeats, drop_skipped, read_identities
@@ -98,7 +99,7 @@ class Trainer(Worker):
         next_offsets = {partition: header.offsets.get(partition, 0) for partition in self._partitions}
         self._consumer.seek(next_offsets)
         self._review_timer.restart()
-        store, receipts = self._journal.store, Receipts(header)
+        store, name = self._journal.store, secrets.token_hex(8)
         late = LateLabels(self.config, self._journal, header, self._partitions)
         filters: list[Filter] = [
             partial(read_identities, Tags(store, header.topic)),
@@ -107,10 +108,10 @@ class Trainer(Worker):
             partial(drop_skipped, header.skips_in(header.topic)),
             partial(drop_repeats, store),
             late,
-            receipts,
+            partial(confirm_letters, name),
         ]
         registry = SharedRegistry(self._journal, header, self.config.limits.classes)
-        run = _Run(header, registry, next_offsets, filters, receipts.receipt, late)
+        run = _Run(header, registry, next_offsets, filters, f"{name}@{header.topic}", late)
         self._tell_kafka(run)
         return run
 
@@ -167,13 +168,13 @@ class Trainer(Worker):
             writes.append(write)
         if batch.next_offsets == run.next_offsets and not _joined(writes).put:
             return
-        refusals, deltas = intake.refusals(), list(map(raw, intake.fold()))
+        refusals, deltas = intake.refusals, list(map(raw, intake.deltas))
         # Once the offsets move nobody rereads the refused events, so they go first.
-        self._dead_letters.deliver(intake.batch, refusals, intake.accepted(), run.receipt)
+        self._dead_letters.deliver(intake.batch, refusals, intake.accepted, run.receipt)
         self._append(run, Commit(deltas, {run.header.topic or "": batch.next_offsets}, len(refusals)), writes)
         run.next_offsets = dict(batch.next_offsets)
         self._tell_kafka(run)
-        self.vitals.finished(intake.accepted(), started_s, intake.labeled.rows, refusals)
+        self.vitals.finished(intake.accepted, started_s, intake.labeled.rows, refusals)
 
     def _append(self, run: _Run, commit: Commit, writes: list[Write]) -> None:
         """The batch need not be read again if a conflict was only over cells that the filters can read afresh."""

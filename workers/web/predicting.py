@@ -14,7 +14,7 @@ from streamnb.errors import NoModelError
 from streamnb.features.encoder import Encoder
 from streamnb.journal.backend import Backend
 from streamnb.journal.replica import Replica, Version
-from streamnb.late_labels.writer import ThreadedLedgerWriter
+from streamnb.late_labels.writer import LedgerWriter
 from streamnb.messages.decoded import Decoded, PlacedRefusal
 from streamnb.messages.quoting import quoted
 from streamnb.messages.refusals import Refused, accepted
@@ -42,7 +42,7 @@ class Predicting:
         self._for_query = lru_cache(64)(self._options_and_batcher)
         self._warm: Version | None = None
         """The version that was scored last. A version's first use compiles kernels and fills caches."""
-        self._ledger = ThreadedLedgerWriter(config, backend.journal) if config.feedback.window_s else None
+        self._ledger = LedgerWriter(config, backend.journal) if config.feedback.window_s else None
 
     async def __call__(self, body: bytes, scope: Scope) -> Response:
         options, batcher = self._for_query(scope["query_string"])
