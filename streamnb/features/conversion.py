@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..bayes.arrays import Floats, Ints
-from ..messages.floats import scalars
-from ..messages.plain_values import LARGEST_NAMED, name_of, plain
+from ..messages.plain_values import LARGEST_NAMED, name_of, plain, scalars
 from ..messages.quoting import quoted
 from ..messages.refusals import Code, Refusal, RefusalError, Refused
 
@@ -94,8 +93,7 @@ def amounts_of(flat: list[Any], rows: Ints, key: str, refused: Refused, part: st
     amounts = numbers(flat, key, refused, rows, part)
     for at in (np.abs(amounts) > LARGEST_VALUE).nonzero()[0].tolist():
         if (row := int(rows[at])) not in refused:
-            refused[row] = Refusal(
-                Code.NUMBER_TOO_LARGE, key, value=quoted(flat[at]), part=part, limit=LARGEST_VALUE
-            )
+            value = quoted(flat[at])
+            refused[row] = Refusal(Code.NUMBER_TOO_LARGE, key, value=value, part=part, limit=LARGEST_VALUE)
         amounts[at] = np.nan
     return amounts

@@ -12,7 +12,7 @@ from ..bayes.rows import ALL_ONES, Column
 from ..messages.events import joined
 from ..messages.plain_values import name_of
 from ..messages.quoting import quoted
-from ..messages.refusals import Code, Refusal, RefusalError, Refused, refuse
+from ..messages.refusals import Code, Refusal, RefusalError, Refused, unrefused
 from .conversion import amounts_of, each
 from .field_type import Encoded, FieldType, names_in
 from .ragged import lengths_of, positions, presence
@@ -55,14 +55,12 @@ class CountsField(FieldType):
         if by_presence and bool in set(map(type, flat)):
             flat = [int(item) if type(item) is bool else item for item in flat]
         amounts = amounts_of(flat, rows, key, refused, "a count of ")
-        refuse(
-            rows[amounts < 0],
-            lambda row: Refusal(Code.NEGATIVE_COUNT, key, value=quoted(values[row])),
-            refused,
-        )
+        for row in unrefused(rows[amounts < 0], refused):
+            refused[row] = Refusal(Code.NEGATIVE_COUNT, key, value=quoted(values[row]))
         kept = amounts > 0
         if field.traits.presence and not field.binary:
-            refuse(rows[kept & (amounts != 1)], lambda _: Refusal(Code.COUNT_NOT_BINARY, key), refused)
+            for row in unrefused(rows[kept & (amounts != 1)], refused):
+                refused[row] = Refusal(Code.COUNT_NOT_BINARY, key)
 
         if len(indices):
             places[np.array([form.indices is not None for form in forms]).repeat(counts)] = indices
@@ -121,11 +119,8 @@ def _is_whole(value: Any) -> bool:
 def _checked_form(value: Any) -> _Counts:
     form = _form(value)
     if indices := form.indices:
-        if (
-            set(map(type, indices)) != {int}
-            or min(indices) < 0
-            or max(indices) >= (form.size or _LARGEST_SIZE)
-        ):
+        size = form.size or _LARGEST_SIZE
+        if set(map(type, indices)) != {int} or min(indices) < 0 or max(indices) >= size:
             raise RefusalError(Code.BAD_INDICES)
         if len(set(indices)) < len(indices):
             raise RefusalError(Code.INDEX_TWICE)

@@ -16,12 +16,14 @@ from ..config.model import Settings
 from ..messages.events import Events
 from ..messages.plain_values import plain
 from ..messages.quoting import quoted
-from ..messages.refusals import Code, Refusal, Refused, accepted, refuse
+from ..messages.refusals import Code, Refusal, Refused, accepted, unrefused
+from ..messages.writing import UNWRITABLE
 from .conversion import numbers
 from .field_type import Encoded
 from .field_types import field_types
 from .labels import BatchLabels
 from .number import NumberField, encode_scalars
+from .ragged import presence
 from .registry import Registry
 from .sizes import Sizes
 from .times import event_times, refuse_future
@@ -50,6 +52,7 @@ class Encoder:
         self._dense = {name for name, one in self._scalars.items() if one.field.traits.dense}
         self._no_fields = Refusal(Code.NO_FIELDS, keys=", ".join(self._model.sources.values()))
         self._sizes = Sizes(self._types)
+        self._named = {name: one.source for name, one in self._types.items() if one.named_by_values}
         self._random = np.random.default_rng(seed)
         self._rows_folded = 0
 
@@ -65,7 +68,8 @@ class Encoder:
         refused: Refused = {}
         labels = BatchLabels(events, self.settings, registry, refused)
         rows, encoded = self._encode(events, refused)
-        refuse((~rows.has_any_field()).nonzero()[0], lambda _: self._no_fields, refused)
+        for row in unrefused((~rows.has_any_field()).nonzero()[0], refused):
+            refused[row] = self._no_fields
         weights = self._weights(events, refused)
         times_s = self._times(events, labels.old, arrivals_s, refused)
         weighty = weights > 0
@@ -88,19 +92,15 @@ class Encoder:
             targets.weights[chosen],
             np.zeros(len(chosen)) if targets.times_s is None else targets.times_s[chosen],
             ranks,
-            self._field_values(events, picked.tolist())
-            if events and self._model.keep_names
-            else [b""] * len(picked),
+            self._field_values(events, picked.tolist()),
         )
         return fold(self._model, rows, targets, drawn if len(chosen) else None)
 
-    def _field_values(self, events: Events, rows: list[int]) -> list[bytes]:
-        chosen = events.take(rows)
-        named = {name: one.source for name, one in self._types.items() if one.named_by_values}
-        values = list(map(chosen.values, named.values()))
-        return [
-            _packed(dict(zip(named, [column[i] for column in values], strict=True))) for i in range(len(rows))
-        ]
+    def _field_values(self, events: Events | None, rows: list[int]) -> list[bytes]:
+        if not (events and self._model.keep_names):
+            return [b""] * len(rows)
+        columns = list(zip(self._named, map(events.take(rows).values, self._named.values()), strict=True))
+        return [_packed({name: column[i] for name, column in columns}) for i in range(len(rows))]
 
     def _encode(self, events: Events, refused: Refused) -> tuple[Rows, dict[str, Encoded]]:
         table = events.numbers(self._scalar_sources) if self._scalars else np.empty(0)
@@ -121,11 +121,8 @@ class Encoder:
         limit = self.settings.limits.features_per_event
         if sum([len(column.keys) for column in rows.columns.values()]) > limit:
             features = rows.features()
-            refuse(
-                np.flatnonzero(features > limit),
-                lambda row: Refusal(Code.TOO_MANY_FEATURES, count=features[row], limit=limit),
-                refused,
-            )
+            for row in unrefused(np.flatnonzero(features > limit), refused):
+                refused[row] = Refusal(Code.TOO_MANY_FEATURES, count=features[row], limit=limit)
 
     def _weights(self, events: Events, refused: Refused) -> Floats:
         key = self._model.weight
@@ -133,12 +130,9 @@ class Encoder:
             return np.ones(events.count)
         values = events.values(key)
         weights = numbers(values, key, refused)
-        weights[np.array([value is None for value in values], bool)] = 1
-        refuse(
-            np.flatnonzero(~((weights >= 0) & (weights <= LARGEST_WEIGHT))),
-            lambda row: Refusal(Code.BAD_WEIGHT, key, value=quoted(values[row]), limit=LARGEST_WEIGHT),
-            refused,
-        )
+        weights[~presence(values)] = 1
+        for row in unrefused(np.flatnonzero(~((weights >= 0) & (weights <= LARGEST_WEIGHT))), refused):
+            refused[row] = Refusal(Code.BAD_WEIGHT, key, value=quoted(values[row]), limit=LARGEST_WEIGHT)
         return weights
 
     def _times(
@@ -148,9 +142,9 @@ class Encoder:
         if half_life_s is None:
             return None
         times_s = event_times(events.values(key), key, refused) if key else np.full(events.count, np.nan)
-        why = Refusal(Code.CORRECTION_WITHOUT_TIME)
         if old is not None:
-            refuse(np.flatnonzero((old >= 0) & np.isnan(times_s)), lambda _: why, refused)
+            for row in unrefused(np.flatnonzero((old >= 0) & np.isnan(times_s)), refused):
+                refused[row] = Refusal(Code.CORRECTION_WITHOUT_TIME)
         now_s = time.time()
         times_s = np.where(np.isnan(times_s), now_s if arrivals_s is None else arrivals_s, times_s)
         refuse_future(times_s, now_s, half_life_s, refused)
@@ -161,6 +155,6 @@ def _packed(values: object) -> bytes:
     """These values only name features, so a row that is long or that msgpack cannot hold keeps none."""
     try:
         packed = msgspec.msgpack.encode(values, enc_hook=plain)
-    except (TypeError, ValueError, OverflowError, RecursionError):
+    except UNWRITABLE:
         return b""
     return packed if len(packed) <= 8192 else b""

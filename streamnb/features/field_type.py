@@ -31,6 +31,7 @@ class FieldType(ABC):
     """One field of a model. `source` is the key, or dotted path, that it reads of an event."""
 
     cell_form: ClassVar[CellForm]
+    """Part of the stored format, through the digest of the columns that a model reads."""
     json_schema: ClassVar[dict[str, Any]]
     named_by_values: ClassVar[bool] = True
     """Its keys are hashes, so `names` needs values, and the model's sample keeps some."""

@@ -11,7 +11,7 @@ from ..config.section import suggest
 from ..config.spelling import canonical, spelling_in
 from ..messages.events import PREVIOUS_LABEL, Events
 from ..messages.quoting import quoted
-from ..messages.refusals import Code, Refusal, Refused, accepted, refuse
+from ..messages.refusals import Code, Refusal, Refused, accepted, unrefused
 from .conversion import names
 from .registry import Registry
 
@@ -35,7 +35,8 @@ class BatchLabels:
             index = {label: i for i, label in enumerate(dict.fromkeys(self.names + more))}
             self.names, self.old = list(index), np.array([*map(index.__getitem__, more), -1])[codes]
             unlabeled &= self.old < 0
-        refuse(unlabeled.nonzero()[0], lambda _: Refusal(Code.NO_LABEL, key=key), refused)
+        for row in unrefused(unlabeled.nonzero()[0], refused):
+            refused[row] = Refusal(Code.NO_LABEL, key=key)
         self._refuse(list(map(self._problem, self.names)), self._sides())
 
     def admit(self, weighty: Bools) -> None:

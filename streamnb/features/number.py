@@ -38,11 +38,8 @@ class NumberField(FieldType):
         part = "an item of " if len(rows) > len(values) else ""
         amounts = amounts_of(joined(lists), rows, self.source, refused, part)
         if not (kept := ~np.isnan(amounts)).all():
-            filled, places, amounts = (
-                np.bincount(rows[kept], minlength=len(values)),
-                places[kept],
-                amounts[kept],
-            )
+            filled = np.bincount(rows[kept], minlength=len(values))
+            places, amounts = places[kept], amounts[kept]
         return Encoded(self._column(filled > 0, starts_of(filled), places.view(np.uint64), amounts), lengths)
 
     def names(self, values: list[Any], keys: Keys, size: int) -> dict[int, str]:

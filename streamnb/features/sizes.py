@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..bayes.arrays import Bools
-from ..messages.refusals import Code, Refusal, Refused, accepted
+from ..bayes.arrays import Bools, Ints
+from ..messages.refusals import Code, Refusal, Refused, accepted, unrefused
 from .field_type import Encoded, FieldType
 from .registry import Registry
 
@@ -26,8 +26,9 @@ class Sizes:
 
         `weighty` marks the events with a weight above zero. Another trainer may win, so each size is checked again.
         """
+        caught_up = False
         while True:
-            sizes = self.check(encoded, registry.sizes, refused, len(registry.labels))
+            sizes = self.check(encoded, registry.sizes, refused)
             unsized = {
                 name: one.lengths
                 for name, one in encoded.items()
@@ -35,17 +36,20 @@ class Sizes:
             }
             if not unsized:
                 return sizes
+            room = MOST_MOMENTS // max(len(registry.labels), 1) - self._dimensions(sizes)
+            self._share_room(unsized, room, refused)
             offers = np.logical_or.reduce([lengths > 0 for lengths in unsized.values()])
             offers &= accepted(len(weighty), refused) & weighty
             if not offers.any():
                 return sizes
             row = offers.argmax()
-            registry.register(
-                {name: int(lengths[row]) for name, lengths in unsized.items() if lengths[row]}, ()
-            )
+            offered = {name: int(lengths[row]) for name, lengths in unsized.items() if lengths[row]}
+            # Other trainers' classes and sizes take room too, and registering nothing fetches them.
+            registry.register(offered if caught_up else {}, ())
+            caught_up = True
 
     def check(
-        self, encoded: dict[str, Encoded], registered: Mapping[str, int], refused: Refused, classes: int = 0
+        self, encoded: dict[str, Encoded], registered: Mapping[str, int], refused: Refused
     ) -> dict[str, int]:
         """Refuse the events that do not fit, and return the sizes that they were checked against."""
         sizes = {**registered, **self._declared}
@@ -57,20 +61,32 @@ class Sizes:
                 wrong, rule, longest = (one.lengths != size) & (one.lengths > 0), "the field's size", size
             else:
                 longest = self._types[name].largest_size
-                if name in self._dense:
-                    longest = min(longest, MOST_MOMENTS // max(classes, 1))
                 wrong, rule = one.lengths > longest, "the most"
-            for row in wrong.nonzero()[0].tolist():
-                refused.setdefault(
-                    row, Refusal(Code.WRONG_LENGTH, source, count=one.lengths[row], rule=rule, limit=longest)
+            for row in unrefused(wrong.nonzero()[0], refused):
+                refused[row] = Refusal(
+                    Code.WRONG_LENGTH, source, count=one.lengths[row], rule=rule, limit=longest
                 )
             if size and one.reaches is not None:
-                for row in np.flatnonzero(one.reaches > size).tolist():
-                    refused.setdefault(
-                        row, Refusal(Code.INDEX_PAST_SIZE, source, index=one.reaches[row] - 1, limit=size)
+                for row in unrefused(np.flatnonzero(one.reaches > size), refused):
+                    refused[row] = Refusal(
+                        Code.INDEX_PAST_SIZE, source, index=one.reaches[row] - 1, limit=size
                     )
         return sizes
 
     def most_classes(self, sizes: Mapping[str, int]) -> int:
-        dimensions = sum(sizes.get(name, 0) for name in self._dense)
-        return max(MOST_MOMENTS // max(dimensions, 1), 2)
+        return max(MOST_MOMENTS // max(self._dimensions(sizes), 1), 2)
+
+    def _dimensions(self, sizes: Mapping[str, int]) -> int:
+        return sum(sizes.get(name, 0) for name in self._dense)
+
+    def _share_room(self, unsized: Mapping[str, Ints], room: int, refused: Refused) -> None:
+        """Refuse the events whose dense fields that have no size yet would together take more than `room`."""
+        left = np.array(max(room, 0))
+        for name in filter(unsized.__contains__, self._dense):
+            source, lengths = self._types[name].source, unsized[name]
+            left = left - lengths
+            for row in unrefused(np.flatnonzero(left < 0), refused):
+                most = left[row] + lengths[row]
+                refused[row] = Refusal(
+                    Code.WRONG_LENGTH, source, count=lengths[row], rule="the most", limit=most
+                )

@@ -35,9 +35,8 @@ class TextField(FieldType):
         return Encoded(Column(present, *found, ALL_ONES))
 
     def names(self, values: list[Any], keys: Keys, size: int) -> dict[int, str]:
-        return names_by_key(
-            [text for text in map(plain, values) if isinstance(text, str)], self._ngrams, keys
-        )
+        texts = [text for text in map(plain, values) if isinstance(text, str)]
+        return names_by_key(texts, self._ngrams, keys)
 
     def key_of(self, feature: Any) -> Keys:
         """Of the n-gram that has all of the feature's words."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..bayes.arrays import Floats
 from ..messages.quoting import quoted
-from ..messages.refusals import Code, Refusal, RefusalError, Refused, refuse
+from ..messages.refusals import Code, Refusal, RefusalError, Refused, unrefused
 from .conversion import each, number_of, numbers, only
 
 # As seconds this is the year 5138, and as milliseconds 1973.
@@ -32,23 +32,16 @@ def _time_of(value: Any) -> float:
 
 def event_times(values: list[Any], key: str, refused: Refused) -> Floats:
     """Epoch seconds, with NaN where there is none."""
-    times = numbers(
-        values if only(values, float, int) else each(values, _time_of, key, refused), key, refused
-    )
+    epochs = values if only(values, float, int) else each(values, _time_of, key, refused)
+    times = numbers(epochs, key, refused)
     times = np.where(np.abs(times) >= _MILLISECONDS_FROM, times / 1000, times)
-    refuse(
-        np.flatnonzero(np.abs(times) >= _MILLISECONDS_FROM),
-        lambda row: Refusal(Code.TIME_TOO_LARGE, key, value=quoted(values[row])),
-        refused,
-    )
+    for row in unrefused(np.flatnonzero(np.abs(times) >= _MILLISECONDS_FROM), refused):
+        refused[row] = Refusal(Code.TIME_TOO_LARGE, key, value=quoted(values[row]))
     return times
 
 
 def refuse_future(times_s: Floats, now_s: float, half_life_s: float, refused: Refused) -> None:
     """The latest event sets the model's clock, so one far ahead would make it forget everything."""
     slack_s = min(max(half_life_s, 5), 86_400)
-    refuse(
-        np.flatnonzero(times_s > now_s + slack_s),
-        lambda row: Refusal(Code.FUTURE_TIME, ahead_s=times_s[row] - now_s, limit_s=slack_s),
-        refused,
-    )
+    for row in unrefused(np.flatnonzero(times_s > now_s + slack_s), refused):
+        refused[row] = Refusal(Code.FUTURE_TIME, ahead_s=times_s[row] - now_s, limit_s=slack_s)

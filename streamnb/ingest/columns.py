@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import msgspec
 
 from ..config.model import ModelConfig
+from ..features.field_types import field_types
 from ..journal.identities import SourceFile
 from ..messages.events import PREVIOUS_LABEL
 
@@ -17,7 +18,7 @@ class ModelColumns:
         # Only fold settings may show here, since only they need a reset to change.
         kinds = {model.time: "plain"} if model.time and model.half_life else {}
         kinds |= {PREVIOUS_LABEL: "label"} | ({model.weight: "number"} if model.weight else {})
-        kinds |= {source: model.fields[name].type for name, source in model.sources.items()}
+        kinds |= {one.source: one.cell_form for one in field_types(model).values()}
         kinds[model.label] = "label"
         self._model = model.name
         self._checksums = {key: zlib.crc32(msgspec.json.encode([key, kind])) for key, kind in kinds.items()}

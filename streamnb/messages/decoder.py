@@ -2,23 +2,23 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from types import GenericAlias
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from ..config.service import Config
-from .decoded import Decoded, MessageOutline, PlacedRefusal
+from .collector import Collector, Contents, Flawed, Values
+from .decoded import Decoded
 from .events import keys_read, read_once
 from .other_formats import OtherFormats
 from .parsing import is_json, parse
 from .quoting import quoted
-from .record_columns import KeyValues, RecordColumns, transposed
 from .refusals import Code, Refusal, RefusalError
 
 _UNREADABLE = msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError
@@ -58,9 +58,7 @@ class Decoder:
         other_formats = config.messages.registry or config.messages.decoder_for(labeled)
         self._others = OtherFormats(config.messages, labeled) if other_formats else None
 
-    def decode(
-        self, values: Sequence[bytes | None], headers: Callable[[], Sequence[Any]] | None = None
-    ) -> Decoded:
+    def decode(self, values: Values, headers: Callable[[], Sequence[Any]] | None = None) -> Decoded:
         """Other formats are read only with `headers`, which gives each message's, as a topic's batch does.
 
         Raises UnavailableError or DeniedError if a Schema Registry or a decoder cannot do its part.
@@ -69,9 +67,7 @@ class Decoder:
             return self._decode_others(self._others, values, headers())
         return self._decode_plain(values)
 
-    def _decode_others(
-        self, others: OtherFormats, values: Sequence[bytes | None], headers: Sequence[Any]
-    ) -> Decoded:
+    def _decode_others(self, others: OtherFormats, values: Values, headers: Sequence[Any]) -> Decoded:
         plain, rewritten, refusals = list(values), {}, {}
         for message, value in enumerate(values):
             try:
@@ -83,87 +79,53 @@ class Decoder:
         decoded = self._decode_plain(plain)
         # Whoever sends another format may have no msgpack, but can read a prediction in JSON.
         decoded.is_json[list(rewritten)] = True
-        unreadable = [
+        decoded.unreadable = [
             replace(refusal, refusal=refusals.get(refusal.message, refusal.refusal))
             if refusal.index is None
             else replace(refusal, rewritten=rewritten.get(refusal.message))
             for refusal in decoded.unreadable
         ]
-        empty = [message for message in decoded.empty_lists if message not in rewritten]
-        return replace(decoded, empty_lists=empty, unreadable=unreadable, rewritten=rewritten)
+        decoded.empty_lists = [message for message in decoded.empty_lists if message not in rewritten]
+        decoded.rewritten = rewritten
+        return decoded
 
-    def _decode_plain(self, values: Sequence[bytes | None]) -> Decoded:
-        columns = RecordColumns(self._keys, self._numeric, len(values))
-        outline = MessageOutline(np.zeros(len(values), bool))
+    def _decode_plain(self, values: Values) -> Decoded:
+        collector, as_json = Collector(self._keys, self._numeric), np.zeros(len(values), bool)
         first = 0
         while first < len(values):
             stop = first + _BYTES_AT_ONCE // (len(values[first] or b"") + _OBJECT_BYTES) + 1
             part = values[first:stop]
-            if (items := self._typed_items(part)) is not None:
-                outline.is_json[first:stop] = is_json(part[0])
-                columns.add(self._columns(items, part, first, outline), partial(self._as_sent, part))
+            if contents := self._typed_contents(part):
+                as_json[first:stop] = is_json(part[0])
+                collector.add(part, contents, partial(self._contents, part))
             else:
-                columns.add(self._columns(self._items(part, first, outline), part, first, outline))
+                as_json[first:stop] = np.fromiter(map(is_json, part), bool, len(part))
+                collector.add(part, self._contents(part))
             first = stop
-        return outline.decoded(columns.events())
+        return collector.decoded(as_json)
 
-    def _as_sent(self, values: Sequence[bytes | None]) -> KeyValues:
-        outline = MessageOutline(np.zeros(len(values), bool))
-        return self._columns(self._items(values, 0, outline), values, 0, outline)
-
-    def _typed_items(self, values: Sequence[Any]) -> list[Any] | None:
-        """The quick form of `_items`, with numbers as floats. None if encodings are mixed or any is unreadable."""
-        try:
+    def _typed_contents(self, values: Sequence[Any]) -> Contents | None:
+        """The quick form of `_contents`, with numbers as floats. None if encodings are mixed or any is unreadable."""
+        with suppress(*_UNREADABLE):
             # Joining is quicker than adding up the lengths.
             if self._typed.usable and len(b"".join(values)) <= self._limits.message_bytes:
                 return list(map(self._typed.decoders[is_json(values[0])], values))
-        except _UNREADABLE:
-            pass
         return None
 
-    def _columns(
-        self, items: list[Any], values: Sequence[bytes | None], first: int, outline: MessageOutline
-    ) -> KeyValues:
-        """Lay the events of lists end to end with the others, and note in `outline` where each came from."""
-        with suppress(TypeError):
-            return transposed(items)
-        records = []
-        for message, (item, value) in enumerate(zip(items, values, strict=True), first):
-            if not isinstance(item, list | tuple):
-                records.append(item)
-            # An event with a field takes four bytes or more. Refusing millions one by one would exhaust memory.
-            elif len(item) > 1000 and len(item) > len(value or b"") // 4:
-                outline.unreadable[:] = [one for one in outline.unreadable if one.message != message]
-                outline.unreadable.append(PlacedRefusal(message, None, "decode", Refusal(Code.EMPTY_EVENTS)))
-                outline.listed[message] = 0
-            else:
-                records += item
-                outline.listed[message] = len(item)
-                if item == []:
-                    outline.empty_lists.append(message)
-        return transposed(records)
-
-    def _items(self, values: Sequence[Any], first: int, outline: MessageOutline) -> list[Any]:
-        """Each message's record or list of records, or () if it is unreadable."""
-        items: list[Any] = []
-        shape, encodings = self._untyped, outline.is_json[first : first + len(values)]
-        rest: Iterator[Any] = iter(
-            [v if shape.usable and len(v or b"") <= self._limits.message_bytes else None for v in values]
-        )
-        while (done := len(items)) < len(values):
-            as_json = is_json(values[done])
+    def _contents(self, values: Sequence[Any]) -> Contents:
+        contents: Contents = []
+        shape, most_bytes = self._untyped, self._limits.message_bytes
+        rest = iter([value if shape.usable and len(value or b"") <= most_bytes else b"" for value in values])
+        while len(contents) < len(values):
             try:
                 # What was decoded before an error stays in the list, and the iterator has passed the culprit.
-                items.extend(map(shape.decoders[as_json], rest))
-                encodings[done:] = as_json
+                contents.extend(map(shape.decoders[is_json(values[len(contents)])], rest))
             except _UNREADABLE:
-                culprit = len(items)
-                encodings[done:culprit], encodings[culprit] = as_json, is_json(values[culprit])
-                items.append(self._parsed(values[culprit], first + culprit, outline.unreadable))
-        return items
+                contents.append(self._parsed(values[len(contents)]))
+        return contents
 
-    def _parsed(self, value: bytes | None, message: int, unreadable: list[PlacedRefusal]) -> Any:
-        """Read a message that msgspec would not, and record why any of it is refused."""
+    def _parsed(self, value: bytes | None) -> Any:
+        """The content of a message that msgspec would not read."""
         limits, record = self._limits, self._untyped.record
         try:
             if value and len(value) > limits.message_bytes:
@@ -175,16 +137,14 @@ class Decoder:
                 return record(*map(parsed.get, self._keys))
             if isinstance(parsed, list) and len(parsed) > limits.events_per_list:
                 raise RefusalError(Code.LIST_TOO_LONG, count=len(parsed), limit=limits.events_per_list)
-            if not isinstance(parsed, list) or (
-                parsed and not any(isinstance(item, dict) for item in parsed)
-            ):
+            maps = [item for item in parsed if isinstance(item, dict)] if isinstance(parsed, list) else []
+            if not maps and parsed != []:
                 raise RefusalError(Code.MESSAGE_NOT_A_MAP, value=quoted(parsed))
         except RefusalError as error:
-            unreadable.append(PlacedRefusal(message, None, "decode", error.refusal))
-            return ()
-        for index, item in enumerate(parsed):
-            if not isinstance(item, dict):
-                unreadable.append(
-                    PlacedRefusal(message, index, "decode", Refusal(Code.EVENT_NOT_A_MAP, value=quoted(item)))
-                )
-        return [record(*map(item.get, self._keys)) for item in parsed if isinstance(item, dict)]
+            return Flawed({None: error.refusal})
+        refusals: dict[int | None, Refusal] = {
+            index: Refusal(Code.EVENT_NOT_A_MAP, value=quoted(item))
+            for index, item in enumerate(parsed)
+            if not isinstance(item, dict)
+        }
+        return Flawed(refusals, [record(*map(item.get, self._keys)) for item in maps])

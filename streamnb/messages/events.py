@@ -8,7 +8,7 @@ import numpy as np
 
 from ..bayes.arrays import Floats
 from ..config.model import ModelConfig
-from .floats import floats, scalars
+from .plain_values import floats, scalars
 
 PREVIOUS_LABEL = "previous_label"
 

@@ -1,7 +1,7 @@
 """pandas objects as events, read a column at a time. pandas is optional, so it is never imported here."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from ..bayes.arrays import Floats
 from ..errors import EventError
 from .events import Events
-from .floats import floats
+from .plain_values import floats
 from .quoting import quoted
 
 
@@ -50,16 +50,13 @@ class FrameColumns:
 
     def _numbers(self, paths: list[str]) -> Floats:
         """A column that NumPy already holds as numbers is never turned into objects."""
-        table, others = (
-            np.empty((len(paths), len(self._frame))),
-            Events(range(len(self._frame)), self._lookup),
-        )
+        table = np.empty((len(paths), len(self._frame)))
         for row, path in zip(table, paths, strict=True):
             series = self._series(path) if path in self.names and "." not in path else None
             if series is not None and isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiu":
                 row[:] = series.to_numpy()
             else:
-                row[:] = floats(others.values(path))
+                row[:] = floats(self.events().values(path))
         return table
 
     def _column(self, name: str) -> list[Any]:
@@ -86,8 +83,10 @@ def values_of(series: Any) -> list[Any]:
     return values
 
 
-def event_of(row: Any) -> dict[str, Any]:
-    """A Series, as `frame.iloc[0]` gives."""
+def from_series(row: Any) -> Any:
+    """One event, as `frame.iloc[0]` gives. A Series of events stays as it is."""
+    if row.index.inferred_type == "integer" and all(isinstance(item, Mapping) for item in row):
+        return row
     if row.index.inferred_type in ("integer", "empty"):
         raise EventError(
             'a Series is one event, indexed by its keys. For a column, pass `.to_frame("text")`.'

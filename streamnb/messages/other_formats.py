@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import msgspec
@@ -15,6 +15,7 @@ from .parsing import is_framed
 from .plain_values import writable
 from .quoting import described, quoted
 from .refusals import Code, RefusalError
+from .writing import UNWRITABLE
 
 Read = Callable[[bytes], Any]
 """A message to a map or a list of maps. Raises RefusalError."""
@@ -25,7 +26,7 @@ class OtherFormats:
 
     def __init__(self, config: MessagesConfig, labeled: bool) -> None:
         name = config.decoder_for(labeled)
-        self._custom = _guarded(_imported(name), name) if name else None
+        self._custom = partial(_run_decoder, _imported(name), name) if name else None
         self._framed = _registry(config) if config.registry else None
         # Avro's logical types become what a JSON sender would have written, and a timestamp stays one.
         self._encode = msgspec.msgpack.Encoder(enc_hook=writable, decimal_format="number").encode
@@ -40,7 +41,7 @@ class OtherFormats:
             return None
         try:
             packed = self._encode(content)
-        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        except UNWRITABLE as error:
             raise RefusalError(Code.DECODED_NO_EVENT, error=str(error)) from None
         # A lone small integer would be taken for the beginning of JSON.
         if len(packed) == 1 and not isinstance(content, dict | list):
@@ -75,21 +76,18 @@ def _imported(name: str) -> Callable[[bytes], Any]:
     return function  # type: ignore[no-any-return]
 
 
-def _guarded(function: Callable[[bytes], Any], name: str) -> Read:
-    def read(value: bytes) -> Any:
-        try:
-            return function(value)
-        except EventError as error:
-            raise RefusalError(Code.DECODER_REFUSED, reason=str(error)) from None
-        except StreamnbError:
-            raise
-        except (ConnectionError, TimeoutError) as error:
-            raise UnavailableError(f"the decoder {name}: {described(error)}") from None
-        except (NameError, ImportError, MemoryError) as error:
-            # These are faults of the decoder, so refusing the message would only hide them.
-            raise StreamnbError(f"the decoder {name} is broken: {described(error)}") from None
-        except Exception as error:
-            reason = f"the decoder refused the message: {described(error)}"
-            raise RefusalError(Code.DECODER_REFUSED, reason=reason) from None
-
-    return read
+def _run_decoder(function: Callable[[bytes], Any], name: str, value: bytes) -> Any:
+    try:
+        return function(value)
+    except EventError as error:
+        raise RefusalError(Code.DECODER_REFUSED, reason=str(error)) from None
+    except StreamnbError:
+        raise
+    except (ConnectionError, TimeoutError) as error:
+        raise UnavailableError(f"the decoder {name}: {described(error)}") from None
+    except (NameError, ImportError, MemoryError) as error:
+        # These are faults of the decoder, so refusing the message would only hide them.
+        raise StreamnbError(f"the decoder {name} is broken: {described(error)}") from None
+    except Exception as error:
+        reason = f"the decoder refused the message: {described(error)}"
+        raise RefusalError(Code.DECODER_REFUSED, reason=reason) from None

@@ -13,7 +13,7 @@ _JSON_OPENINGS = frozenset(b"{[ \t\r\n\xef")
 
 
 def is_json(value: bytes | None) -> bool:
-    return bool(value) and value[0] in _JSON_OPENINGS  # type: ignore[index]
+    return value[0] in _JSON_OPENINGS if value else False
 
 
 def is_framed(value: bytes) -> bool:

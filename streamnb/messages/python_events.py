@@ -1,10 +1,9 @@
 """What a caller hands the library: one event, any iterable of them, or a DataFrame."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import count, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,52 +20,40 @@ Many = Iterable[Event] | frames.Frame
 BATCH_EVENTS = 20_000
 
 
-@dataclass(slots=True)
-class EventBatch:
+class EventBatch(NamedTuple):
     events: Events
     first: int
     """The place of its first event among all that were given."""
-    source: Sequence[Event] | frames.FrameColumns
-
-    def records(self) -> Sequence[Event]:
-        return self.source.records() if isinstance(self.source, frames.FrameColumns) else self.source
+    records: Callable[[], Sequence[Event]]
 
 
 class PythonEvents:
     """What was passed to one call, read in batches whatever its form."""
 
     def __init__(self, events: Event | Many) -> None:
-        self._events: Any = (
-            frames.event_of(events)
-            if frames.is_pandas(events, "Series") and not _of_dicts(events)
-            else events
-        )
+        self._events: Any = frames.from_series(events) if frames.is_pandas(events, "Series") else events
         self.is_one = isinstance(self._events, Mapping)
         self.frame: Any = events if frames.is_pandas(events, "DataFrame") else None
 
     def batches(self) -> Iterator[EventBatch]:
         """At least one, which may be empty. Only the current one is held in memory."""
         if self.is_one:
-            yield EventBatch(Events.of([self._events]), 0, [self._events])
+            yield EventBatch(Events.of([self._events]), 0, lambda: [self._events])
         elif self.frame is not None:
             for first in range(0, max(len(self.frame), 1), BATCH_EVENTS):
                 columns = frames.FrameColumns(self.frame.iloc[first : first + BATCH_EVENTS])
-                yield EventBatch(columns.events(), first, columns)
+                yield EventBatch(columns.events(), first, columns.records)
+        elif isinstance(self._events, str | bytes) or not isinstance(self._events, Iterable):
+            raise EventError(str(_not_an_event(self._events)))
         else:
-            if isinstance(self._events, str | bytes) or not isinstance(self._events, Iterable):
-                raise EventError(str(_not_an_event(self._events)))
             rest = iter(self._events)
             for first in count(0, BATCH_EVENTS):
                 items = list(islice(rest, BATCH_EVENTS))
                 if not all(issubclass(kind, Mapping) for kind in set(map(type, items))):
-                    odd = {
-                        row: _not_an_event(item)
-                        for row, item in enumerate(items)
-                        if not isinstance(item, Mapping)
-                    }
-                    self.raise_first(odd, first)
+                    odd = [row for row, item in enumerate(items) if not isinstance(item, Mapping)]
+                    self.raise_first({row: _not_an_event(items[row]) for row in odd}, first)
                 if items or not first:
-                    yield EventBatch(Events.of(items), first, items)
+                    yield EventBatch(Events.of(items), first, items.copy)
                 if len(items) < BATCH_EVENTS:
                     return
 
@@ -96,10 +83,6 @@ def plain_settings(setting: Any) -> Any:
 def _key(key: Any) -> Any:
     key = plain_settings(key)
     return name_of(key) if isinstance(key, int | float) and math.isfinite(key) else key
-
-
-def _of_dicts(series: Any) -> bool:
-    return series.index.inferred_type == "integer" and all(isinstance(item, Mapping) for item in series)
 
 
 def _not_an_event(value: object) -> Refusal:

@@ -3,24 +3,30 @@
 import reprlib
 import shlex
 from collections.abc import Iterable
+from typing import Any
+
+_LARGEST_SHOWN = 10**40
 
 
 class _Brief(reprlib.Repr):
     def repr_int(self, x: int, level: int) -> str:
         """Python refuses to write out an integer of thousands of digits."""
-        return "a huge integer" if abs(x) > 10**40 else repr(x)
+        return "a huge integer" if abs(x) > _LARGEST_SHOWN else repr(x)
 
 
 _BRIEF = _Brief()
 _BRIEF.maxlevel, _BRIEF.maxstring = 2, 60
 
 
-def quoted(value: object) -> str:
+def quoted(value: Any) -> str:
     """Short, on one line and printable."""
     if type(value) is not str:
-        return _BRIEF.repr(value)
+        is_short = type(value) in (int, float, bool) and abs(value) <= _LARGEST_SHOWN
+        return repr(value) if is_short else _BRIEF.repr(value)
     short = value if len(value) <= 60 else value[:57] + "..."
-    return '"' + "".join(char if char.isprintable() else ascii(char)[1:-1] for char in short) + '"'
+    if not short.isprintable():
+        short = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in short)
+    return f'"{short}"'
 
 
 def described(error: Exception) -> str:

@@ -1,8 +1,9 @@
 """Why an event or a message was refused, as a value from which every wording of it derives."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -206,6 +207,8 @@ Refused = dict[int, Refusal]
 class RefusalError(EventError):
     """Raised by code that handles one value or message, for its caller to record against the row."""
 
+    __slots__ = "code", "detail"
+
     def __init__(self, code: Code, **detail: Any) -> None:
         self.code, self.detail = code, detail
 
@@ -217,10 +220,9 @@ class RefusalError(EventError):
         return self.code.redacted
 
 
-def refuse(rows: Ints, refusal_of: Callable[[int], Refusal], refused: Refused) -> None:
-    for row in rows.tolist():
-        if row not in refused:
-            refused[row] = refusal_of(row)
+def unrefused(rows: Ints, refused: Refused) -> Iterator[int]:
+    """Those of these rows that have no refusal yet when their turn comes, for the caller to give each one."""
+    return filterfalse(refused.__contains__, rows.tolist())
 
 
 def accepted(count: int, refused: Refused) -> Bools:
