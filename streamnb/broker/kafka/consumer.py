@@ -79,6 +79,7 @@ class KafkaConsumer(ABC):
     """Queues what the client fetches. A position moves only as records leave the queue, so it skips none."""
 
     reader: RecordReader
+    _client: Any
 
     def __init__(self, broker: KafkaBroker, topic: str, group: str | None) -> None:
         self._broker = broker
@@ -94,10 +95,13 @@ class KafkaConsumer(ABC):
         self._fetched: deque[_Fetched] = deque()
         self._commits = CommitBuffer(self._commit)
         self._refresh_timer = Timer(REFRESH_S)
-        self._closed = False
+        self._closed = self._was_replaced = False
         self._confirmed_at = time.monotonic()
         # This also raises for a missing topic or a refused login, which the clients would retry in silence.
         self._topic_id: bytes | None = broker.shape(topic).id
+
+    @abstractmethod
+    def _subscribe(self) -> None: ...
 
     @abstractmethod
     def _fetch(self, max_messages: int, wait_s: float) -> None:
@@ -190,8 +194,14 @@ class KafkaConsumer(ABC):
             topic_id = self._broker.shape(self._topic).id
         known, self._topic_id, self._confirmed_at = self._topic_id, topic_id, now
         if topic_id != known:
+            self._was_replaced = True
             self.pause()
             raise OutOfRangeError(f"{self._broker.address}: topic {self._topic} has been deleted")
+        # A member that joined while the topic was missing has no partition, and nothing else would give it one.
+        if self._was_replaced and self._group and topic_id and self._assigned == []:
+            self._was_replaced = False
+            self._client.unsubscribe()
+            self._subscribe()
 
     def _take_every_partition(self) -> None:
         if self._refresh_timer.due():

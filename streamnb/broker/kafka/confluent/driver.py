@@ -172,7 +172,10 @@ class ConfluentConsumer(KafkaConsumer):
         self._failure: KafkaError | None = None
         self._client = self._connector.open(ck.Consumer, settings)
         if group is not None:
-            self._client.subscribe([topic], on_assign=self._assign, on_revoke=lambda *_: self._on_revoke())
+            self._subscribe()
+
+    def _subscribe(self) -> None:
+        self._client.subscribe([self._topic], on_assign=self._assign, on_revoke=lambda *_: self._on_revoke())
 
     def _assign(self, client: ck.Consumer, places: list[TopicPartition]) -> None:
         self._on_assign(place.partition for place in places)
