@@ -11,14 +11,11 @@ import msgspec
 
 from ..config.messages import PLAIN_HEADER, MessagesConfig
 from ..errors import ConfigError, EventError, StreamnbError, UnavailableError
-from .parsing import is_framed
+from .parsing import Read, is_framed
 from .plain_values import writable
 from .quoting import described, quoted
 from .refusals import Code, RefusalError
 from .writing import UNWRITABLE
-
-Read = Callable[[bytes], Any]
-"""A message to a map or a list of maps. Raises RefusalError."""
 
 
 class OtherFormats:

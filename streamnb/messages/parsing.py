@@ -1,12 +1,16 @@
 """One message as plain Python values, in whichever of msgpack and JSON it is written."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from .quoting import quoted
 from .refusals import Code, RefusalError
+
+Read = Callable[[bytes], Any]
+"""A message to a map or a list of maps. Raises RefusalError."""
 
 # No msgpack map or list begins with one of these bytes.
 _JSON_OPENINGS = frozenset(b"{[ \t\r\n\xef")

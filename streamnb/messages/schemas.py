@@ -14,7 +14,7 @@ from confluent_kafka.schema_registry.error import SchemaRegistryError
 from ..config.credentials import password
 from ..config.messages import MessagesConfig
 from ..errors import ConfigError, EventError, LoginError, StreamnbError, UnavailableError
-from .other_formats import Read
+from .parsing import Read
 from .protobuf import ProtobufReader
 from .quoting import described
 from .refusals import Code, RefusalError
