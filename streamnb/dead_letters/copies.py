@@ -13,10 +13,17 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from ..broker.protocol import Batch
+from ..broker.protocol import Batch, Message
 from ..ingest.intake import Intake, Write, no_write
 from ..journal.header import Header
-from ..journal.identities import Identity, accepted_rows, confirmed_key, message_source
+from ..journal.identities import (
+    HEADER,
+    Identity,
+    accepted_rows,
+    confirmed_key,
+    decode_identity,
+    message_source,
+)
 from ..journal.records import SOURCES
 from ..journal.row_sets import RowSet
 from ..store.protocol import Change, Store
@@ -41,14 +48,27 @@ class Original(Struct, frozen=True):
         return Identity(message_source(self.topic, self.partition, self.offset), [self.index, self.index + 1])
 
 
-def unlearned(store: Store, header: Header, originals: Sequence[Original]) -> list[bool]:
-    """For each, whether this model has refused it or passed it by, and so needs a copy."""
-    keys = [confirmed_key(one.run, one.partition) for one in originals]
-    confirmed = accepted_rows(store, keys)
-    return [
-        one.offset in confirmed[key] or not header.has_read(one.topic, one.partition, one.offset)
-        for one, key in zip(originals, keys, strict=True)
-    ]
+def unlearned(store: Store, header: Header, originals: Sequence[Original]) -> dict[Original, bool]:
+    """Those that need a copy, with True if this model has refused it, and False if it has passed it by."""
+    keys = {one: confirmed_key(one.run, one.partition) for one in originals}
+    confirmed = accepted_rows(store, keys.values())
+    return {
+        one: is_refused
+        for one, key in keys.items()
+        if (is_refused := one.offset in confirmed[key])
+        or not header.has_read(one.topic, one.partition, one.offset)
+    }
+
+
+def sent_identity(message: Message, index: int | None, count: int) -> bytes | None:
+    """The header with the identity that its sender gave a message, or one of the `count` events in its list."""
+    value = dict(message.headers or ()).get(HEADER)
+    if value and index is not None:
+        with suppress(ValueError, RecursionError, msgspec.DecodeError):
+            identity = decode_identity(value)
+            number = int(identity.event_numbers(count)[index])
+            return Identity(identity.source, [number, number + 1]).headers()[0][1]
+    return value
 
 
 def identify_copies(store: Store, header: Header, intake: Intake) -> tuple[Intake, Write]:
@@ -61,13 +81,15 @@ def identify_copies(store: Store, header: Header, intake: Intake) -> tuple[Intak
     if not originals:
         return intake, no_write
     messages = list(map(intake.batch.message, range(len(intake.batch.values))))
+    needed, identities = unlearned(store, header, list(originals.values())), dict(intake.identities)
     for at, original in originals.items():
         messages[at] = replace(messages[at], timestamp_ms=original.timestamp_ms)
-    identities = intake.identities | {at: original.identity for at, original in originals.items()}
+        # Refusing an event uses up the identity that its sender gave it. If the model has passed the original
+        # by instead, the copy keeps that one, since the sender may yet send the event again.
+        if needed.get(original) or at not in identities:
+            identities[at] = original.identity
     intake = replace(intake, batch=Batch.of(messages, intake.batch.next_offsets), identities=identities)
-    needed = unlearned(store, header, list(originals.values()))
-    void = {at for at, is_needed in zip(originals, needed, strict=True) if not is_needed}
-    return intake.without(void), no_write
+    return intake.without({at for at, original in originals.items() if original not in needed}), no_write
 
 
 def confirm_letters(run: str, intake: Intake) -> tuple[Intake, Write]:

@@ -15,11 +15,13 @@ from ..journal.backend import Backend
 from ..journal.migration.tags import FILE_HEADER
 from ..messages.decoded import PlacedRefusal
 from ..messages.parsing import list_items
-from .copies import REPLAY
+from .copies import REPLAY, sent_identity
 
 PREFIX = "__streamnb.errors."
 CUT = PREFIX + "cut"
 """On a letter that was too large for its topic: the length that its value had."""
+ROWS = PREFIX + "rows"
+"""On a letter whose event had an identity: the header that gives it."""
 WITHHELD = PREFIX + "withheld"
 """On a letter that lacks the sender's "payload", or only the key and "headers"."""
 
@@ -42,7 +44,7 @@ class _Letter:
         marked = {CUT: b"%d" % len(self.value or b"")} | self.error_headers
         if self.value:
             return replace(self, value=self.value[: len(self.value) // 2], error_headers=marked)
-        if self.key or self.own_headers:
+        if marked.pop(ROWS, None) or self.key or self.own_headers:
             return _Letter(None, self.value, (), marked)
         raise StreamnbError(
             "the dead-letter topic refuses even an empty message. Raise its max.message.bytes."
@@ -127,14 +129,17 @@ class DeadLetters:
             items: list[bytes] = []
             for number, refusal in enumerate(group):
                 value, facts = message.value, self._facts(message, refusal, receipt)
-                if refusal.index is not None and value and self._config.payload:
+                if not self._config.payload:
+                    yield _Letter(None, None, (), facts | {WITHHELD: b"payload"})
+                    continue
+                if refusal.index is not None and value:
                     # Only the refused event goes: its neighbours have counted, and must not be sent again.
                     items = items or list_items(refusal.rewritten or value)
                     value = items[refusal.index]
+                if receipt and (rows := sent_identity(message, refusal.index, len(items))):
+                    facts[ROWS] = rows
                 headers = [*own_headers, PLAIN_HEADER] if refusal.rewritten else own_headers
-                if not self._config.payload:
-                    yield _Letter(None, None, (), facts | {WITHHELD: b"payload"})
-                elif envelope_bytes > _SMALL_ENVELOPE_BYTES and number * envelope_bytes > _ENVELOPES_BYTES:
+                if envelope_bytes > _SMALL_ENVELOPE_BYTES and number * envelope_bytes > _ENVELOPES_BYTES:
                     plain = [PLAIN_HEADER] if PLAIN_HEADER in headers else []
                     yield _Letter(None, value, plain, facts | {WITHHELD: b"headers"})
                 else:

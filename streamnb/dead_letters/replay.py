@@ -14,10 +14,10 @@ from ..broker.protocol import Batch, Message
 from ..broker.reading import read
 from ..errors import StreamnbError
 from ..journal.backend import Backend
-from ..journal.identities import accepted_rows
+from ..journal.identities import HEADER, accepted_rows
 from ..store.protocol import Change, Conflict
 from .copies import REPLAY, Original, unlearned
-from .delivery import CUT, PREFIX, WITHHELD
+from .delivery import CUT, PREFIX, ROWS, WITHHELD
 
 SENT = "replay:sent"
 """The table of the letters that have been replayed. It outlives a reset, as their copies do."""
@@ -69,6 +69,7 @@ def _copy_of(letter: Message) -> _Copy | None:
     original = Original(topic_id or f"{topic}/{timestamp_ms}", partition, offset, index, run, timestamp_ms)
     headers = [header for header in letter.headers if not header[0].startswith(PREFIX)]
     headers += [(REPLAY, msgspec.json.encode(original))] if run else []
+    headers += [(HEADER, value) for name, value in letter.headers if name == ROWS]
     mark = f"{original.topic}:{partition}:{offset}:{index}@{run}"
     place = f"{topic} partition {partition}, offset {offset}, index {index}"
     return _Copy(topic, original, replace(letter, headers=headers), mark, place, defect)
@@ -115,11 +116,8 @@ class Replay:
                 "from where they first stood. Start a trainer, and replay once it has caught up."
             )
         accepted = accepted_rows(self._store, (one.identity.source for one in originals))
-        return {
-            one
-            for one, is_needed in zip(originals, unlearned(self._store, header, originals), strict=True)
-            if not is_needed or one.index in accepted[one.identity.source]
-        }
+        needed = unlearned(self._store, header, originals)
+        return {one for one in originals if one not in needed or one.index in accepted[one.identity.source]}
 
     def _send(self, copies: list[_Copy]) -> None:
         if self._dry_run:

@@ -86,7 +86,7 @@ def drop_repeats(store: Store, intake: Intake) -> tuple[Intake, Write]:
             continue
         if new.edges != identity.rows:
             # A value that is no list is left for the decoder to refuse.
-            with suppress(ValueError, TypeError, RecursionError):
+            with suppress(ValueError, TypeError, RecursionError, msgspec.DecodeError):
                 numbers = identity.event_numbers(len(list_items(intake.batch.values[at] or b"")))
                 partly_new[at] = np.flatnonzero(new.has(numbers)).tolist()
         accepted[own[0]].add(new.edges)

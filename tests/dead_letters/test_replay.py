@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from kafka import KafkaAdminClient, TopicPartition
 
@@ -11,6 +12,7 @@ from streamnb.dead_letters.delivery import PREFIX
 from streamnb.dead_letters.replay import Replay
 from streamnb.errors import StreamnbError
 from streamnb.journal.backend import Backend
+from streamnb.journal.identities import Identity, pack_numbers
 from streamnb.journal.records import SOURCES
 from streamnb.store.protocol import META, Change
 from tests.states import texts
@@ -174,6 +176,24 @@ def test_a_copy_stands_in_for_an_original_that_retention_took(on_kafka, kafka_se
     lose_the_store(on_kafka)
     on_kafka.worker(Trainer, drain=True, accept_gap=True).run()
     assert_counted_once(on_kafka, [event for event in EVENTS if event["label"] == "c2"])
+
+
+@pytest.mark.parametrize("numbers", [b"", pack_numbers(np.arange(60)[::-1])], ids=["in order", "numbered"])
+def test_a_copy_that_stands_in_is_not_repeated_when_its_file_is_sent_again(on_kafka, kafka_servers, numbers):
+    labeled, headers = on_kafka.config.topics.labeled, [Identity("a file", [0, 60], numbers).headers()]
+    allow(on_kafka, "c0", "c1")
+    on_kafka.send("labeled", [EVENTS], headers=headers, partition=0)
+    on_kafka.drain(Trainer)
+    allow(on_kafka, "c0", "c1", "c2")
+    Replay(on_kafka.backend).run()
+    assert_counted_once(on_kafka)
+    admin = KafkaAdminClient(bootstrap_servers=kafka_servers)
+    admin.delete_records({TopicPartition(labeled, 0): 1})
+    admin.close()
+    lose_the_store(on_kafka)
+    on_kafka.send("labeled", [EVENTS], headers=headers, partition=0)
+    on_kafka.worker(Trainer, drain=True, accept_gap=True).run()
+    assert_counted_once(on_kafka)
 
 
 def test_a_copy_is_as_old_as_its_original(embedded, monkeypatch):
