@@ -1,7 +1,7 @@
 """The broker and the store that a configuration names, each connected when first used."""
 
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -14,10 +14,11 @@ from ..config.model import Settings
 from ..config.service import Config
 from ..errors import ConfigError
 from ..store import open_store
-from ..store.protocol import Store, sequence
+from ..store.protocol import META, Conflict, Store, sequence
 from . import checkpoints
-from .commits import Journal, MetaTable
-from .header import UPDATES, Header, needs_migration
+from .commits import Journal
+from .header import UPDATES, Header
+from .migration import needs_migration
 from .stored_settings import settings_of
 
 log = logging.getLogger(__name__)
@@ -62,13 +63,18 @@ class Backend:
     def journal(self) -> Journal:
         return Journal(self.store, self._upgraded)
 
-    def _upgraded(self, meta: MetaTable) -> MetaTable:
-        if not needs_migration(meta):
-            return meta
-        # It is rarely needed, and slow to import.
-        from .migration import stages
+    def _upgraded(self, meta: dict[str, bytes]) -> dict[str, bytes]:
+        while needs_migration(meta):
+            # It is rarely needed, and slow to import.
+            from .migration.stages import Migration
 
-        return stages.migrated(self, meta) if self._migrates else stages.foreseen(self, meta)
+            migration = Migration(self.store, meta, lambda: self.broker)
+            if not self._migrates:
+                return migration.new_meta()
+            with suppress(Conflict):
+                migration.go_on(has_kafka=not self.is_embedded)
+            meta = self.store.table(META)
+        return meta
 
     def fit_config(self) -> Config:
         """From now on, `config` has the stored model's value for each fold setting that it leaves out."""
@@ -84,14 +90,11 @@ class Backend:
     def _published_settings(self, header: Header) -> Settings | None:
         """Those of the latest version, without loading it."""
         if entries := self.store.entries(UPDATES, max(sequence(header.updates_head) - 1, 0), 1):
-            update: bytes | None = entries[0].payload
-        else:
-            (update,) = (
-                self.store.get(checkpoints.table(header.checkpoint.id), ["0"])
-                if header.checkpoint
-                else [None]
-            )
-        return settings_of(update) if update else None
+            return settings_of(entries[0].payload)
+        if not header.checkpoint:
+            return None
+        (chunk,) = self.store.get(checkpoints.table(header.checkpoint.id), ["0"])
+        return settings_of(chunk) if chunk else None
 
     def describe(self) -> str:
         """Names the backend without connecting to it."""

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from ..store.protocol import META, NO_CHANGE, Change, Conflict, FullError, LogEntry, Store, by_table, sequence
-from .header import COVERAGE, DELTAS, UPDATES, Header, coverage_value, fresh, offset_values, size_values
+from .header import COVERAGE, DELTAS, UPDATES, Header, coverage_values, fresh, offset_values, size_values
 from .records import CARRIED, Commit, Summary, TopicOffsets, decoded
 
 REPORTS = "reports"
@@ -22,13 +22,12 @@ GENERATION_TABLES = (DELTAS, UPDATES, CLASSES, REPORTS, *CARRIED)
 """What ends with a generation, besides its header and checkpoints."""
 
 T = TypeVar("T")
-MetaTable = dict[str, bytes]
 
 
 class Journal:
     """`upgraded` is given the meta table whenever that is read, and returns it in today's format."""
 
-    def __init__(self, store: Store, upgraded: Callable[[MetaTable], MetaTable] = dict) -> None:
+    def __init__(self, store: Store, upgraded: Callable[[dict[str, bytes]], dict[str, bytes]] = dict) -> None:
         self.store, self._upgraded = store, upgraded
 
     def header(self) -> Header | None:
@@ -47,10 +46,8 @@ class Journal:
 
     def adopt(self, header: Header, topic: str, offsets: dict[int, int]) -> None:
         """Make this the topic that trainers read. Partitions that they have never read begin at `offsets`."""
-        coverage = header.coverage.reading(topic, offsets)
-        known = offset_values(header.coverage.next_offsets)
-        new = {key: value for key, value in offset_values(coverage.next_offsets).items() if key not in known}
-        self.store.apply(Change(header.unchanged(COVERAGE), put=new | coverage_value(coverage)))
+        put = coverage_values(header.coverage.reading(topic, offsets), header.coverage.next_offsets)
+        self.store.apply(Change(header.unchanged(COVERAGE), put=put))
 
     def commit(
         self,

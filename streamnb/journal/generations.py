@@ -2,10 +2,10 @@
 
 import secrets
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ..store.protocol import META, Change, Conflict, by_key, sequence
@@ -13,35 +13,32 @@ from . import checkpoints
 from .commits import CLASSES, GENERATION_TABLES, REPORTS, Journal
 from .contents import Chunks, Contents
 from .coverage import Coverage
-from .header import (
-    UPDATES,
-    Checkpoint,
-    Header,
-    Skip,
-    coverage_value,
-    fresh,
-    meta_values,
-    offset_values,
-    size_values,
-)
+from .header import UPDATES, Checkpoint, Header, Skip, coverage_values, fresh, meta_values, size_values
 from .records import Progress, Summary
+from .snapshots import Snapshot
 
 
-@dataclass(frozen=True)
-class NewGeneration:
+class Replacement(Struct, frozen=True):
+    """A planned restore, reset or import."""
+
+    verb: str
+    old: Header | None
+    notes: list[str]
+    """What will happen, for the person who has to agree."""
     fold_settings: dict[str, Any]
     coverage: Coverage
     skips: list[Skip]
     contents: Contents = field(default_factory=Contents)
-    """Its first counts and carried tables."""
+    """The first counts and carried tables."""
+    source: Snapshot | None = None
 
 
-def begin(journal: Journal, old: Header, new: NewGeneration) -> None:
+def begin(journal: Journal, new: Replacement) -> None:
     """Write the counts aside, then switch in one step, which every worker notices at its next read or write.
 
-    Raises Conflict if another generation has taken the place of `old`.
+    Raises Conflict if another generation has taken the place of `new.old`.
     """
-    contents = new.contents
+    old, contents = new.old or journal.open(new.fold_settings), new.contents
     contents.progress = Progress("", new.coverage.next_offsets, contents.progress.dead_letters)
     summary = contents.summary(0) if contents.model else Summary()
     with checkpoints.written(journal, Chunks(contents) if contents.model else ()) as draft:
@@ -52,14 +49,12 @@ def begin(journal: Journal, old: Header, new: NewGeneration) -> None:
         raise Conflict
 
 
-def _switch(old: Header, new: NewGeneration, draft: checkpoints.Draft, summary: Summary) -> Change:
+def _switch(old: Header, new: Replacement, draft: checkpoints.Draft, summary: Summary) -> Change:
     generation, model = secrets.token_hex(8), new.contents.model
     version = sequence(old.updates_head) + bool(model)
     pin = old.pin if old.fold_settings == new.fold_settings else None
     put = fresh(generation, new.fold_settings, version) | meta_values({"skips": new.skips, "pin": pin})
-    put |= (
-        coverage_value(new.coverage) | offset_values(new.coverage.next_offsets) | by_key(new.contents.carried)
-    )
+    put |= coverage_values(new.coverage) | by_key(new.contents.carried)
     put[REPORTS, "summary"] = msgspec.json.encode(replace(summary, version=version))
     if model:
         checkpoint = Checkpoint(draft.id, draft.chunks, f"{version}:{generation}", f"0:{generation}")

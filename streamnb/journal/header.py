@@ -1,24 +1,26 @@
 """The meta table: everything that a write is conditional on, read in one piece."""
 
 import time
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ..bayes.arrays import Bools, Ints
 from ..errors import ConfigError, FormatError, require_known_format
-from ..store.protocol import LOG_BYTES, META, TableValues, sequence
+from ..store.protocol import META, TableValues, sequence
 from .coverage import LABELED, Coverage
 from .records import FORMAT_VERSION, TopicOffsets
 
 # The two logs. Each one's head is kept in the meta table under its name.
 DELTAS, UPDATES = "log:deltas", "log:updates"
 COVERAGE = "coverage"
-MIGRATING = "migrating_from"
-"""While a migration is under way, the generation that it converts."""
+# The other keys hold JSON.
+_TEXT_KEYS = {"generation", DELTAS, UPDATES, "merged", "start"}
+
+MetaValues = dict[tuple[str, str], bytes | None]
+"""Of the meta table, to put or to expect."""
 
 
 class Checkpoint(Struct, frozen=True):
@@ -47,7 +49,7 @@ class Skip(Struct, frozen=True):
 
     since_ms: int | None
     until_ms: int
-    from_offsets: dict[int, int] = msgspec.field(default_factory=dict)
+    from_offsets: dict[int, int] = field(default_factory=dict)
     """Where a skip without `since_ms` begins."""
     topic: str | None = None
     """The topic of those offsets, and then the only one in which the skip holds."""
@@ -55,64 +57,49 @@ class Skip(Struct, frozen=True):
     def covers(self, partitions: Ints, offsets: Ints, times_ms: Ints) -> Bools:
         if self.since_ms is not None:
             return (self.since_ms <= times_ms) & (times_ms <= self.until_ms)
-        return (offsets >= [self.from_offsets.get(p, 0) for p in partitions.tolist()]) & (
-            times_ms <= self.until_ms
-        )
+        first_offsets = [self.from_offsets.get(p, 0) for p in partitions.tolist()]
+        return (offsets >= first_offsets) & (times_ms <= self.until_ms)
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(Struct, frozen=True, kw_only=True):
     raw: dict[str, bytes]
     generation: str
     """Random, and new whenever the model starts over."""
     fold_settings: dict[str, Any]
     coverage: Coverage
     sizes: dict[str, int]
-    deltas_head: str
-    updates_head: str
+    deltas_head: str = field(name=DELTAS)
+    updates_head: str = field(name=UPDATES)
     merged: str
     """The last commit that is in an update."""
-    checkpoint: Checkpoint | None
-    log_bytes: int
-    pressure: bool
+    checkpoint: Checkpoint | None = None
+    log_bytes: int = 0
+    pressure: bool = False
     """A trainer has been refused for lack of room."""
     start: str
     """The position before this generation's first update. Versions go on rising from one to the next."""
     started_s: float
-    pin: Pin | None
-    skips: list[Skip]
+    pin: Pin | None = None
+    skips: list[Skip] = field(default_factory=list)
 
     @staticmethod
     def parse(raw: dict[str, bytes], address: str) -> "Header":
-        offsets: TopicOffsets = {}
-        sizes = {}
+        values: dict[str, Any] = {"raw": raw, "sizes": {}, COVERAGE: {}}
+        offsets: dict[str, dict[str, int]] = {}
         try:
             require_known_format(int(raw["format"]), FORMAT_VERSION, f"the model in {address}")
             for key, value in raw.items():
                 kind, _, name = key.partition(":")
                 if kind == "size":
-                    sizes[name] = int(value)
+                    values["sizes"][name] = int(value)
                 elif kind == "offset":
                     topic, _, partition = name.rpartition(":")
-                    offsets.setdefault(topic, {})[int(partition)] = int(value)
-            return Header(
-                raw,
-                raw["generation"].decode(),
-                msgspec.json.decode(raw["fold_settings"], type=dict[str, Any]),
-                replace(msgspec.json.decode(raw.get(COVERAGE, b"{}"), type=Coverage), next_offsets=offsets),
-                sizes,
-                raw[DELTAS].decode(),
-                raw[UPDATES].decode(),
-                raw["merged"].decode(),
-                msgspec.json.decode(raw.get("checkpoint", b"null"), type=Checkpoint | None),
-                int(raw.get(LOG_BYTES, 0)),
-                "pressure" in raw,
-                raw["start"].decode(),
-                float(raw["started_s"]),
-                msgspec.json.decode(raw.get("pin", b"null"), type=Pin | None),
-                msgspec.json.decode(raw.get("skips", b"[]"), type=list[Skip]),
-            )
-        except (KeyError, ValueError, msgspec.DecodeError) as error:
+                    offsets.setdefault(topic, {})[partition] = int(value)
+                else:
+                    values[key] = value.decode() if key in _TEXT_KEYS else msgspec.json.decode(value)
+            values[COVERAGE] |= {"next_offsets": offsets}
+            return msgspec.convert(values, Header, strict=False, str_keys=True)
+        except (KeyError, TypeError, ValueError, msgspec.DecodeError) as error:
             raise FormatError(f"the model's header in {address} is damaged: {error!r}") from None
 
     @property
@@ -162,10 +149,6 @@ def require_same_folding(own: dict[str, Any], stored: dict[str, Any]) -> None:
         )
 
 
-def needs_migration(raw: dict[str, bytes]) -> bool:
-    return raw.get("format") == b"1" or MIGRATING in raw
-
-
 def difference(own: dict[str, Any], theirs: dict[str, Any], where: str) -> str | None:
     """A sentence on the first fold setting in which the two differ, if there is one."""
     for key in sorted(own.keys() | theirs.keys(), key=lambda key: (not key.endswith(".type"), key)):
@@ -175,21 +158,16 @@ def difference(own: dict[str, Any], theirs: dict[str, Any], where: str) -> str |
     return None
 
 
-def meta_values(values: dict[str, object]) -> dict[tuple[str, str], bytes | None]:
-    """For the meta table. A string is stored as it is, None deletes, and anything else is JSON."""
-    return {
-        (META, key): None
-        if value is None
-        else value.encode()
-        if isinstance(value, str)
-        else msgspec.json.encode(value)
-        for key, value in values.items()
-    }
+def meta_values(values: dict[str, object]) -> MetaValues:
+    """A string is stored as it is, None deletes, and anything else is JSON."""
+
+    def stored(value: object) -> bytes:
+        return value.encode() if isinstance(value, str) else msgspec.json.encode(value)
+
+    return {(META, key): None if value is None else stored(value) for key, value in values.items()}
 
 
-def fresh(
-    generation: str, fold_settings: dict[str, Any], version: int = 0
-) -> dict[tuple[str, str], bytes | None]:
+def fresh(generation: str, fold_settings: dict[str, Any], version: int = 0) -> MetaValues:
     """The meta table of a generation with empty logs, whose first update follows `version`."""
     deltas, updates = f"0:{generation}", f"{version}:{generation}"
     logs: dict[str, object] = {DELTAS: deltas, "merged": deltas, UPDATES: updates, "start": updates}
@@ -197,11 +175,11 @@ def fresh(
     return meta_values(logs | own | {"fold_settings": fold_settings})
 
 
-def size_values(sizes: dict[str, int]) -> dict[tuple[str, str], bytes | None]:
+def size_values(sizes: dict[str, int]) -> MetaValues:
     return {(META, f"size:{name}"): b"%d" % size for name, size in sizes.items()}
 
 
-def offset_values(offsets: TopicOffsets) -> dict[tuple[str, str], bytes | None]:
+def offset_values(offsets: TopicOffsets) -> MetaValues:
     """Each partition has a key of its own, so that trainers of different ones commit without conflict."""
     return {
         (META, f"offset:{topic}:{partition}"): b"%d" % offset
@@ -210,6 +188,8 @@ def offset_values(offsets: TopicOffsets) -> dict[tuple[str, str], bytes | None]:
     }
 
 
-def coverage_value(coverage: Coverage) -> dict[tuple[str, str], bytes | None]:
-    """Without its next offsets, which are `offset_values`."""
-    return meta_values({COVERAGE: replace(coverage, next_offsets={})})
+def coverage_values(coverage: Coverage, stored: TopicOffsets | None = None) -> MetaValues:
+    """Without the offsets of the partitions in `stored`, which trainers may be moving meanwhile."""
+    offsets, known = offset_values(coverage.next_offsets), offset_values(stored or {})
+    new = {key: value for key, value in offsets.items() if key not in known}
+    return new | meta_values({COVERAGE: replace(coverage, next_offsets={})})

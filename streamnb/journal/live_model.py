@@ -42,6 +42,10 @@ class LiveModel(Contents):
         return sequence(self.head)
 
     @property
+    def can_predict(self) -> bool:
+        return bool(self.model and len(self.model.terms.order))
+
+    @property
     def merged(self) -> str:
         """The position in the log of deltas after which the commits are still to be merged."""
         return self.progress.merged or f"0:{self.header.generation}"
@@ -90,9 +94,8 @@ def transitions(journal: Journal, head: str, merged: str, wait_s: float = 0) -> 
         if update.progress.merged not in ("", merged):
             raise Conflict
         commits = [wire.decode(delta.payload, Commit) for delta in own]
-        found.append(
-            Transition(entry.position, update, commits, sum(len(one.payload) for one in (entry, *own)))
-        )
+        size_bytes = sum(len(one.payload) for one in (entry, *own))
+        found.append(Transition(entry.position, update, commits, size_bytes))
     return found
 
 
@@ -100,14 +103,12 @@ def load(journal: Journal, header: Header, carries: bool) -> LiveModel:
     """The model as of this header, or later. Raises Conflict if the store has moved on too far meanwhile."""
     live, checkpoint = LiveModel(header, carries), header.checkpoint
     # Everything is fetched before anything is applied, so that a slow reader is not overtaken by trimming.
-    stored = (
-        checkpoints.read(journal, checkpoint.id, checkpoint.chunks, "the model's checkpoint")
-        if checkpoint
-        else ()
-    )
-    chunks = list(map(_mapped, stored))
+    chunks: list[mmap.mmap] = []
     fetched: list[Transition] = []
-    head, merged = live.head, checkpoint.merged if checkpoint else live.merged
+    head, merged = live.head, live.merged
+    if checkpoint:
+        stored = checkpoints.read(journal, checkpoint.id, checkpoint.chunks, "the model's checkpoint")
+        chunks, merged = list(map(_mapped, stored)), checkpoint.merged
     try:
         while sequence(head) < sequence(header.updates_head):
             if not (more := transitions(journal, head, merged)):

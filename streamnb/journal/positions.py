@@ -8,7 +8,7 @@ from ..config.service import Config
 from ..errors import GapError
 from ..store.protocol import Change
 from .backend import Backend
-from .header import Header, coverage_value
+from .header import Header, coverage_values
 from .records import Commit
 from .trainer_group import TrainerGroup
 
@@ -59,7 +59,9 @@ class Positions:
                 return header
 
     def _bridge(self, header: Header, topic: str, start: Offsets, end: Offsets) -> None:
-        unread = Change(put=coverage_value(header.coverage.passing_to({topic: end})))
+        unread = Change(
+            put=coverage_values(header.coverage.passing_to({topic: end}), header.coverage.next_offsets)
+        )
         limit = self._config.merger.max_log_bytes
         self._journal.commit(header, {topic: start}, Commit([], {topic: end}, 0), {}, limit, unread)
 

@@ -107,14 +107,9 @@ class Replica:
     def catch_up(self) -> None:
         """Reach at least the version that is current now."""
         header = self._journal.header()
+        generation, version = (header.generation, sequence(header.updates_head)) if header else ("", 0)
         while not self.refresh():
-            live = self.live
-            if (
-                header
-                and live
-                and live.header.generation == header.generation
-                and live.version > sequence(header.updates_head)
-            ):
+            if (live := self.live) and live.header.generation == generation and live.version > version:
                 return
 
     def follow(self) -> None:
@@ -143,6 +138,7 @@ class Replica:
         if self._fold_settings is not None:
             header.require_fold_settings(self._fold_settings)
         self.live = None
+        # A pinned snapshot can be served while the latest version loads.
         if header.pin:
             self._follow_pin(header)
         self.live = load(self._journal, header, self._carries)
@@ -166,7 +162,7 @@ class Replica:
     def _serve(self, live: LiveModel) -> None:
         if self._pin:
             return
-        if live.model and len(live.model.terms.order):
+        if live.model and live.can_predict:
             self._served = Version(live.model, live.version, None, live.carried)
         elif self._served and self._served.model is live.model:
             self._served = None

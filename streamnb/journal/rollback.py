@@ -3,27 +3,27 @@
 import logging
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-import msgspec
+from msgspec.structs import replace
 
 from ..bayes.model import Model
 from ..broker.gaps import gaps
 from ..config.defaults import fitted
 from ..config.service import Config
 from ..errors import ConfigError, FormatError, GapError, NoModelError, StreamnbError
-from ..store.protocol import Change, Conflict
+from ..features.registry import Registry
+from ..store.protocol import Change, Conflict, Store
 from . import generations, snapshots
 from .backend import Backend
 from .contents import Contents, raw
 from .coverage import LABELED, Coverage
-from .generations import NewGeneration
+from .generations import Replacement
 from .header import Header, Skip, difference
 from .positions import start_offsets
-from .records import IMPORTS, Carried, Commit, overlaid
+from .records import IMPORTS, SOURCES, Carried, Commit, overlaid
 from .registry import SharedRegistry
-from .replica import Replica
+from .row_sets import RowSet
 from .snapshots import Snapshot
 
 log = logging.getLogger(__name__)
@@ -31,32 +31,8 @@ log = logging.getLogger(__name__)
 _CLOCK_SLACK_S = 60
 
 
-@dataclass(frozen=True)
-class Replacement:
-    """A planned restore, reset or import."""
-
-    verb: str
-    old: Header | None
-    new: NewGeneration
-    notes: list[str]
-    """What will happen, for the person who has to agree."""
-    source: Snapshot | None = None
-
-
 def moment(time_s: float) -> str:
     return datetime.fromtimestamp(time_s, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
-
-
-def take_snapshot(backend: Backend, name: str, automatic: bool) -> Snapshot:
-    """Of the latest version, pinned or not. An automatic one's name ends with the version's number."""
-    journal = backend.journal
-    while True:
-        replica = Replica(journal, obeys_pin=False, carries=True)
-        replica.catch_up()
-        if not (replica.ready and replica.live):
-            raise NoModelError("the model has learned nothing yet, so there is nothing to snapshot")
-        with suppress(Conflict):
-            return snapshots.write(journal, replica.live, name, automatic)
 
 
 def plan_restore(
@@ -85,9 +61,8 @@ def plan_restore(
     else:
         notes.append("keep today's offsets, so what was learned after the snapshot is not learned again")
 
-    later_skips = (
-        [skip for skip in header.skips if skip not in snapshot.skips] if header and keep_skips else []
-    )
+    kept_skips = header.skips if header and keep_skips else []
+    later_skips = [skip for skip in kept_skips if skip not in snapshot.skips]
     skips = [*snapshot.skips, *later_skips, *_skips(since_s, until_s, coverage)]
     if since_s is not None and since_s < snapshot.created_s:
         notes.append(
@@ -99,8 +74,8 @@ def plan_restore(
             f"for events older than feedback.window ({backend.config.feedback.window}) are dead-lettered."
         )
     contents = snapshots.load(backend.journal, snapshot, carries=True)
-    new = NewGeneration(snapshot.fold_settings, coverage, skips, contents)
-    return replace(_plan(backend, "restore", header, new, notes), source=snapshot)
+    plan = Replacement("restore", header, notes, snapshot.fold_settings, coverage, skips, contents, snapshot)
+    return _explained(backend, plan)
 
 
 def plan_reset(
@@ -119,28 +94,29 @@ def plan_reset(
         notes.append("warning: late labels for events that have left the feedback ledger are dead-lettered")
     new_skips = [] if since_s is until_s is None else _skips(since_s or 0, until_s, coverage)
     skips = [*(header.skips if header and keep_skips else ()), *new_skips]
-    new = NewGeneration(backend.config.model.fold_settings(), coverage, skips)
-    return _plan(backend, "reset", header, new, notes)
+    fold_settings = backend.config.model.fold_settings()
+    return _explained(backend, Replacement("reset", header, notes, fold_settings, coverage, skips))
 
 
 def plan_import(backend: Backend, model: Model, carried: Carried, where: str) -> Replacement:
     header, fold_settings = backend.journal.header(), model.settings.model.fold_settings()
     _require_same_folding(backend.config, fold_settings, where)
-    coverage = _joining(Coverage(), _today(backend, header))
-    new = NewGeneration(fold_settings, coverage, header.skips if header else [], Contents(model, carried))
+    # The limit that trainers will have, which is the file's own if the configuration leaves it to the model.
+    _require_fit(Registry(fitted(backend.config, fold_settings, model.settings).limits.classes), model, where)
+    coverage, skips = _joining(Coverage(), _today(backend, header)), header.skips if header else []
     notes = [f"take the {model.state.examples:,} examples of {where}, and learn on from today's offsets"]
-    return _plan(backend, "import", header, new, notes)
+    plan = Replacement("import", header, notes, fold_settings, coverage, skips, Contents(model, carried))
+    return _explained(backend, plan)
 
 
 def carry_out(backend: Backend, plan: Replacement) -> Snapshot | None:
     """Returns the snapshot of what was there before."""
-    new, labeled = plan.new, backend.config.topics.labeled
-    if not new.coverage.topics:
-        topic = backend.topic(labeled)
-        new = replace(new, coverage=new.coverage.reading(f"{labeled}/{topic.id}", topic.first_offsets))
+    if not plan.coverage.topics:
+        topic = backend.topic(labeled := backend.config.topics.labeled)
+        plan = replace(plan, coverage=plan.coverage.reading(f"{labeled}/{topic.id}", topic.first_offsets))
     before = _snapshot_before(backend, plan.verb)
     try:
-        generations.begin(backend.journal, plan.old or backend.journal.open(new.fold_settings), new)
+        generations.begin(backend.journal, plan)
     except Conflict:
         raise StreamnbError("the model was replaced meanwhile, so this command changed nothing") from None
     # A restore may have to be tried again with another skip.
@@ -148,20 +124,40 @@ def carry_out(backend: Backend, plan: Replacement) -> Snapshot | None:
     return before
 
 
-def merge(backend: Backend, model: Model, where: str, digest: str) -> bool:
+def merge(backend: Backend, model: Model, carried: Carried, where: str, digest: str) -> bool:
     """Hand a model's sums to the merger as one commit. Returns False if this file has been added before."""
-    journal, config, fold_settings = backend.journal, backend.config, model.settings.model.fold_settings()
-    _require_same_folding(config, fold_settings, where)
-    commit = Commit(list(map(raw, model.state.pieces())), {}, 0)
+    journal, fold_settings = backend.journal, model.settings.model.fold_settings()
+    _require_same_folding(backend.config, fold_settings, where)
+    config, commit = backend.fit_config(), Commit(list(map(raw, model.state.pieces())), {}, 0)
     once = Change({(IMPORTS, digest): None}, put={(IMPORTS, digest): b""})
     while (header := journal.open(fold_settings)) and journal.store.get(IMPORTS, [digest]) == [None]:
         with suppress(Conflict):
-            _register(SharedRegistry(journal, header, config.limits.classes), model, where)
+            registry = SharedRegistry(journal, header, config.limits.classes)
+            # The first round writes nothing, so a file that does not fit leaves no class behind.
+            for sizes, labels in ({}, []), (model.sizes, model.state.labels):
+                registry.register(sizes, labels)
+                _require_fit(registry, model, where)
             _snapshot_before(backend, "import")
             snapshots.thin(journal, config.snapshots)
-            journal.commit(header, {}, commit, {}, config.merger.max_log_bytes, once)
+            change = _union(journal.store, carried) | once
+            journal.commit(header, {}, commit, {}, config.merger.max_log_bytes, change)
             return True
     return False
+
+
+def _union(store: Store, carried: Carried) -> Change:
+    """Add an export's carried tables to the store's. Of any other key that both have, the store's value stays."""
+    expect, put = {}, {}
+    for table, values in carried.items():
+        for (key, value), stored in zip(values.items(), store.get(table, list(values)), strict=True):
+            expect[table, key] = stored
+            if stored is None:
+                put[table, key] = value
+            elif table == SOURCES:
+                rows = RowSet.decode(stored)
+                rows.add(RowSet.decode(value).edges)
+                put[table, key] = rows.encode()
+    return Change({cell: expect[cell] for cell in put}, put=put)
 
 
 def _require_same_folding(config: Config, fold_settings: dict[str, object], where: str) -> None:
@@ -169,15 +165,12 @@ def _require_same_folding(config: Config, fold_settings: dict[str, object], wher
         raise ConfigError(f"{differing}. Give this command a configuration whose [model] agrees with it.")
 
 
-def _register(registry: SharedRegistry, model: Model, where: str) -> None:
-    # The first round writes nothing, so a file that does not fit leaves no class behind.
-    for sizes, labels in ({}, []), (model.sizes, model.state.labels):
-        registry.register(sizes, labels)
-        for name, size in model.sizes.items():
-            if (own := registry.sizes.get(name, size)) != size:
-                raise ConfigError(f'the field "{name}" has size {own:,} here, but {size:,} in {where}')
-        if len(registry.labels | set(model.state.labels)) > registry.max_classes:
-            raise ConfigError(f"the classes of {where} would pass limits.classes, {registry.max_classes:,}")
+def _require_fit(registry: Registry, model: Model, where: str) -> None:
+    for name, size in model.sizes.items():
+        if (own := registry.sizes.get(name, size)) != size:
+            raise ConfigError(f'the field "{name}" has size {own:,} here, but {size:,} in {where}')
+    if len(registry.labels | set(model.state.labels)) > registry.max_classes:
+        raise ConfigError(f"the classes of {where} would pass limits.classes, {registry.max_classes:,}")
 
 
 def _today(backend: Backend, header: Header | None) -> Coverage:
@@ -194,9 +187,7 @@ def _today(backend: Backend, header: Header | None) -> Coverage:
 def _joining(coverage: Coverage, today: Coverage) -> Coverage:
     """That of counts which go on from where trainers are today, and never see what lies between."""
     starts = overlaid(coverage.start_offsets, today.start_offsets)
-    return msgspec.structs.replace(
-        coverage.passing_to(today.next_offsets), topics=today.topics, start_offsets=starts
-    )
+    return replace(coverage.passing_to(today.next_offsets), topics=today.topics, start_offsets=starts)
 
 
 def _skips(since_s: float | None, until_s: float | None, coverage: Coverage) -> list[Skip]:
@@ -210,25 +201,23 @@ def _skips(since_s: float | None, until_s: float | None, coverage: Coverage) -> 
             f"the stretch to skip reaches {moment(latest_s)}, but it is now {moment(now_s)}, so labels that "
             "are yet to come would be left out. A time without a zone is UTC: add yours, such as +02:00."
         )
+    until_ms = int(1000 * until_s)
     if since_s is None:
-        return [
-            Skip(None, int(1000 * until_s), coverage.next_offsets[t], t) for t in coverage.topics.values()
-        ]
+        return [Skip(None, until_ms, coverage.next_offsets[t], t) for t in coverage.topics.values()]
     if since_s > until_s:
         raise ConfigError(
             f"the stretch to skip begins at {moment(since_s)}, after its end at {moment(until_s)}"
         )
-    return [Skip(int(1000 * since_s), int(1000 * until_s))]
+    return [Skip(int(1000 * since_s), until_ms)]
 
 
-def _plan(
-    backend: Backend, verb: str, old: Header | None, new: NewGeneration, notes: list[str]
-) -> Replacement:
-    summary = backend.journal.summary()
+def _explained(backend: Backend, new: Replacement) -> Replacement:
+    """With the notes that every kind of plan has."""
+    summary, old, notes = backend.journal.summary(), new.old, new.notes
     if summary.changes:
         size = f"{summary.examples:,} examples in {len(summary.classes):,} classes"
         notes.insert(0, f"discard version {summary.version}: {size}")
-    for skip in new.skips if verb != "import" else []:
+    for skip in new.skips if new.verb != "import" else []:
         if skip.topic in (None, *new.coverage.topics.values()):
             since = "a restored snapshot" if skip.since_ms is None else moment(skip.since_ms / 1000)
             notes.append(f"leave out the messages from {since} to {moment(skip.until_ms / 1000)}")
@@ -236,12 +225,12 @@ def _plan(
         notes.append(f"stop every worker that has the old configuration: {differing}")
     if old and old.pin:
         notes.append(f'unpin "{old.pin.name}"' if differing else f'go on serving the pinned "{old.pin.name}"')
-    return Replacement(verb, old, new, notes)
+    return new
 
 
 def _snapshot_before(backend: Backend, verb: str) -> Snapshot | None:
     try:
-        return take_snapshot(backend, f"before-{verb}", automatic=True)
+        return snapshots.take(backend.journal, f"before-{verb}", automatic=True)
     except NoModelError:
         return None
     except FormatError as error:

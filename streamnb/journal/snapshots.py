@@ -10,9 +10,9 @@ import msgspec
 from msgspec import Struct
 
 from ..config.service import SnapshotsConfig
-from ..errors import ConfigError
+from ..errors import ConfigError, NoModelError
 from ..store.protocol import Change, Conflict, TableValues
-from . import checkpoints
+from . import checkpoints, live_model
 from .checkpoints import Draft
 from .commits import Journal
 from .contents import Chunks, Contents, empty_tables
@@ -100,15 +100,20 @@ def of_draft(draft: Draft, live: LiveModel, header: Header, name: str, automatic
     )
 
 
-def write(journal: Journal, live: LiveModel, name: str, automatic: bool) -> Snapshot:
-    """It appears whole or not at all. Raises Conflict."""
-    name, header = free_name(journal, name, live.version, automatic), journal.header()
-    if not header or header.generation != live.header.generation:
-        raise Conflict
-    with checkpoints.written(journal, Chunks(live)) as draft:
-        snapshot = of_draft(draft, live, header, name, automatic)
-        draft.finish(snapshot.naming(), named=True)
-    return snapshot
+def take(journal: Journal, name: str, automatic: bool) -> Snapshot:
+    """Of the latest version, pinned or not. It appears whole or not at all."""
+    while header := journal.header():
+        with suppress(Conflict):
+            live = live_model.load(journal, header, carries=True)
+            if not live.can_predict:
+                break
+            own_name, header = free_name(journal, name, live.version, automatic), journal.header()
+            if header and header.generation == live.header.generation:
+                with checkpoints.written(journal, Chunks(live)) as draft:
+                    snapshot = of_draft(draft, live, header, own_name, automatic)
+                    draft.finish(snapshot.naming(), named=True)
+                return snapshot
+    raise NoModelError("the model has learned nothing yet, so there is nothing to snapshot")
 
 
 def load(journal: Journal, snapshot: Snapshot | Pin, carries: bool = False) -> Contents:

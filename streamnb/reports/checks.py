@@ -12,7 +12,8 @@ from ..broker.gaps import REMEDY, gaps
 from ..broker.protocol import Resource, Topic
 from ..errors import ConfigError, DeniedError, LoginError, StreamnbError
 from ..journal.backend import Backend
-from ..journal.header import Header, needs_migration
+from ..journal.header import Header
+from ..journal.migration import needs_migration
 from ..journal.trainer_group import TrainerGroup
 from ..store.protocol import META
 from ..store.redis.store import RedisStore

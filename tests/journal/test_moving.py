@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from streamnb.errors import ConfigError, FormatError
+from streamnb.journal.commits import CLASSES
 from tests.deployment import Deployment, backend_tables
 from tests.states import MIXED_FIELDS, mixed, texts
 
@@ -69,6 +70,36 @@ def test_a_merge_counts_once_until_a_restore_takes_it_back(source, both):
     model(both, "import", path, "--merge")
     catch_up(both)
     both.assert_learned(live + offline)
+
+
+def test_a_merge_brings_the_rows_that_its_model_had_accepted(source, embedded):
+    rows = [{"label": label, "text": f"word{at}"} for at, label in enumerate(10 * "abc")]
+    # Each model takes one class of the same file, and so rows that the other lacks.
+    for here, label in (source, "a"), (embedded, "b"):
+        here.configure(labels={"allowed": [label]})
+        here.cli("learn", here.write("rows.jsonl", rows), status=1)
+    source.configure(labels={"allowed": list("abc")})
+    source.cli("learn", source.write("grows.jsonl", grown := rows[:3]))
+    model(source, "export", "model.nb")
+    embedded.configure(labels={"allowed": list("abc")})
+    change(embedded, "import", source.folder / "model.nb", "--merge")
+    embedded.write("grows.jsonl", grown := [*grown, {"label": "a", "text": "appended"}])
+    assert "learned 11 rows" in embedded.cli("learn", "rows.jsonl", "grows.jsonl").stderr
+    embedded.assert_learned(rows + grown)
+
+
+@pytest.mark.parametrize("options", [[], ["--merge"]])
+def test_an_import_keeps_to_the_limit_on_classes(source, embedded, options):
+    path = exported(source, mixed(100, classes=4))
+    embedded.configure(model={"fields": MIXED_FIELDS}, limits={"classes": 3})
+    events = teach(embedded, mixed(20, classes=2))
+    with pytest.raises(ConfigError, match=r"would pass limits\.classes, 3"):
+        change(embedded, "import", path, *options)
+    embedded.assert_learned(events)
+    assert len(embedded.backend.store.table(CLASSES)) == 2
+    embedded.configure(limits={"classes": 4})
+    change(embedded, "import", path, *options)
+    assert len(embedded.status()["classes"]) == 4
 
 
 def test_a_file_that_does_not_fit_changes_nothing(source, embedded):

@@ -1,6 +1,7 @@
 """The migration gives one result, however often it is killed and however many processes run it."""
 
 import re
+import socket
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -9,9 +10,10 @@ from itertools import count
 import pytest
 import redis
 
+from streamnb.errors import ConfigError, UnavailableError
 from streamnb.journal import checkpoints, snapshots
 from streamnb.journal.backend import Backend
-from streamnb.journal.migration import stages
+from streamnb.journal.migration.rows import OldRows
 from streamnb.journal.records import CARRIED, SOURCES
 from streamnb.journal.replica import Replica
 from streamnb.store.protocol import META, Change, Conflict
@@ -110,7 +112,7 @@ def kill():
     raise Killed
 
 
-@pytest.mark.parametrize("scenario", ["history", "late_labels", "leftovers"])
+@pytest.mark.parametrize("scenario", ["history", "late_labels", "leftovers", "letters", "files"])
 def test_it_is_killed_or_overtaken_at_each_write(load, scenario):
     with load(scenario) as here:
         stored = Stored(here)
@@ -147,6 +149,26 @@ def test_the_first_write_shuts_out_the_earlier_release(load):
         assert store.table(META)["format"] == b"2"
 
 
+def test_without_its_topic_it_writes_nothing(request, tmp_path):
+    with opened("files", "confluent", request, tmp_path) as here, socket.socket() as unanswered:
+        stored, servers = Stored(here), here.config.kafka.servers
+        before = stored.now()
+        unanswered.bind(("127.0.0.1", 0))
+        here.configure(kafka={"servers": f"127.0.0.1:{unanswered.getsockname()[1]}"})
+        with pytest.raises(UnavailableError):
+            migrate(here)
+        here.tables["kafka"] = {}
+        here.configure()
+        # An embedded topic of the same name is not the one that the model has learned from.
+        for _ in range(2):
+            with pytest.raises(ConfigError, match="needs its labeled topic"):
+                migrate(here)
+            here.backend.topic(here.config.topics.labeled)
+        assert stored.now() == before
+        here.configure(kafka={"servers": servers})
+        assert migrate(here)
+
+
 def test_check_says_that_it_is_due_and_writes_nothing(load):
     with load("history") as here:
         stored = Stored(here)
@@ -162,7 +184,7 @@ def test_each_version_carries_what_was_read_for_it(load, scenario, monkeypatch):
     def read(offsets):
         return {"read": b"%d" % sum(offsets.values())}
 
-    monkeypatch.setattr(stages._Migration, "_further_carried", lambda _, __, at: {SOURCES: read(at)})
+    monkeypatch.setattr(OldRows, "accepted", lambda _, model: read(model.next_offsets))
     with load(scenario) as here:
         journal = here.backend.journal
         for snapshot in snapshots.listing(journal):

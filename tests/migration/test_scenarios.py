@@ -68,6 +68,14 @@ def test_the_files_count_once_after_a_lost_store(load):
         here.assert_counted(rows_sent(here.facts["rows"]))
 
 
+def test_an_edited_table_with_the_labels_true_and_false_counts_once(request, tmp_path):
+    """0.1.0 had learned a CSV and a Parquet file, whose labels are the strings "True" and "False"."""
+    with opened("booleans", "embedded", request, tmp_path) as here:
+        here.put_files(here.facts["later_files"])
+        assert "learned 2 rows" in here.learn(*here.facts["files"])
+        assert figures(here, "examples", "classes") == (62, {"False": 30, "True": 32})
+
+
 def test_each_dead_letter_counts_once(load):
     with load("letters") as here:
         events = here.facts["events"]

@@ -13,7 +13,7 @@ from .terminal import say
 
 if TYPE_CHECKING:
     from streamnb.journal.backend import Backend
-    from streamnb.journal.rollback import Replacement
+    from streamnb.journal.generations import Replacement
 
 Yes = Annotated[bool, typer.Option("--yes", help="Do it. Without this, only say what would be discarded.")]
 

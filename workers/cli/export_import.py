@@ -1,8 +1,11 @@
 """`streamnb model export` and `import`."""
 
+import re
 from contextlib import suppress
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
+import msgspec
 import typer
 
 from streamnb.errors import ConfigError, StreamnbError
@@ -23,10 +26,6 @@ def export(
     yes: Annotated[bool, typer.Option("--yes", help="Replace FILE even if it is no earlier export.")] = False,
 ) -> None:
     """Write the model that is served to a file."""
-    from pathlib import Path
-
-    import msgspec
-
     from streamnb.journal import export
     from streamnb.journal.replica import Replica
     from streamnb.reports.theta import parameters
@@ -42,19 +41,7 @@ def export(
         if not as_json:
             export.write(version.model, file, version.carried)
         else:
-            facts = {"version": version.number, **parameters(version.model, max_values)}
-            for name, field in facts["fields"].items():
-                if field.get("omitted"):
-                    say(
-                        f"{name}: {field['omitted']:,} rarer features are left out. Raise --max-values for them."
-                    )
-            if file == "-":
-                emit([facts])
-            else:
-                try:
-                    Path(file).write_bytes(msgspec.json.encode(facts) + b"\n")
-                except OSError as error:
-                    raise StreamnbError(f"{file}: {error.strerror}") from None
+            _write_json({"version": version.number, **parameters(version.model, max_values)}, file)
         pinned = f', the pinned "{version.pinned}"' if version.pinned else ""
         say(f"exported version {version.number}{pinned}, with {version.model.state.examples:,} examples")
 
@@ -79,16 +66,25 @@ def import_model(
             return
         with open(file, "rb") as opened:
             digest = hashlib.file_digest(opened, "sha256").hexdigest()
-        added = rollback.merge(backend, model, file, digest)
+        added = rollback.merge(backend, model, carried, file, digest)
         say(f"added {model.state.examples:,} examples" if added else f"{file} has been merged already")
         finish(backend)
 
 
+def _write_json(facts: dict[str, Any], file: str) -> None:
+    for name, field in facts["fields"].items():
+        if omitted := field.get("omitted"):
+            say(f"{name}: {omitted:,} rarer features are left out. Raise --max-values for them.")
+    if file == "-":
+        return emit([facts])
+    try:
+        Path(file).write_bytes(msgspec.json.encode(facts) + b"\n")
+    except OSError as error:
+        raise StreamnbError(f"{file}: {error.strerror}") from None
+
+
 def _require_replaceable(file: str, as_json: bool, yes: bool) -> None:
     """`learn` and `predict` read the file that they are given, so a slip here is easy."""
-    import re
-    from pathlib import Path
-
     path, own = Path(file), rb'\{"version":\d+,"labels":' if as_json else rb"streamnb model\n"
     with suppress(OSError):
         if not path.is_file():

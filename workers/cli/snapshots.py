@@ -23,10 +23,10 @@ ForgetSkips = Annotated[
 @command(group=model_app)
 def snapshot(call: Invocation, name: Name) -> None:
     """Keep the latest version, with its offsets, under a name."""
-    from streamnb.journal.rollback import take_snapshot
+    from streamnb.journal import snapshots
 
     with managing(call) as backend:
-        taken = take_snapshot(backend, name, automatic=False)
+        taken = snapshots.take(backend.journal, name, automatic=False)
     say(f'snapshot "{name}" holds version {taken.version}, with {taken.examples:,} examples')
 
 

@@ -13,7 +13,7 @@ from streamnb.config.section import build
 from streamnb.config.service import Config
 from streamnb.ingest import publish
 from streamnb.ingest.wait import until_learned
-from streamnb.journal import rollback
+from streamnb.journal import snapshots
 from streamnb.journal.backend import Backend
 
 from ..web.server import serve
@@ -58,7 +58,7 @@ def _feed(config: Config, seconds: float, stop: threading.Event) -> None:
         started_s = time.monotonic()
         for number in count(1):
             if number % _ROUNDS_PER_DRIFT == _FIRST_DRIFT_ROUND:
-                rollback.take_snapshot(backend, "before-drift", automatic=True)
+                snapshots.take(backend.journal, "before-drift", automatic=True)
                 tickets.drift()
             traffic = 1 + 0.3 * math.sin(number / 25)
             lessons = tickets.draw(int(_LABELS_PER_ROUND * traffic), _SHARES)

@@ -56,9 +56,8 @@ class Checkpointer:
 
     def is_writing(self, live: LiveModel) -> bool:
         """A checkpoint is given up if the model has changed in any way that `merged` was not told of."""
-        if (writing := self._writing) and (
-            writing.model is not live.model or writing.version != live.version
-        ):
+        writing = self._writing
+        if writing and (writing.model is not live.model or writing.version != live.version):
             self._writing = None
         return self._writing is not None
 
@@ -136,8 +135,7 @@ class Checkpointer:
         for one in snapshots.listing(self._journal):
             # Until its first commit, a restored model is that of its snapshot, though the generation is another.
             related = one.generation == header.generation or not live.progress.merged
-            if (related and (one.changes, one.examples) == counts) or (
-                one.automatic and one.created_s > since_s
-            ):
+            is_recent = one.automatic and one.created_s > since_s
+            if is_recent or (related and (one.changes, one.examples) == counts):
                 return False
         return True

@@ -121,12 +121,9 @@ class Merger(Worker):
             self._pace(started_s)
 
     def _waiting_deltas(self, live: LiveModel, wait_s: float) -> list[LogEntry]:
-        if (
-            self._drain
-            and sequence(live.merged) >= self._waiting_at_start
-            and live.model
-            and fitting.is_due(live.model)
-        ):
+        # A draining merger that is through its backlog takes no more, so that tuning can finish.
+        has_backlog = sequence(live.merged) < self._waiting_at_start
+        if self._drain and not has_backlog and live.model and fitting.is_due(live.model):
             return []
         entries = self._journal.following(DELTAS, live.merged, _DELTAS_PER_READ, wait_s)
         sizes = accumulate((len(entry.payload) for entry in entries), initial=0)
@@ -181,9 +178,8 @@ class Merger(Worker):
 
     def _report(self, live: LiveModel) -> None:
         if self._monitor.has_news and live.model:
-            self._journal.file_report(
-                live.header, QUALITY, self._monitor.summarise(live.model.state.examples)
-            )
+            quality = self._monitor.summarise(live.model.state.examples)
+            self._journal.file_report(live.header, QUALITY, quality)
             self._report_timer.restart()
 
     def _confirmed_header(self, live: LiveModel) -> Header:
@@ -196,9 +192,7 @@ class Merger(Worker):
 
     def _stop_if_drained(self, header: Header) -> None:
         """Caught up means with what was waiting at the start, or a busy trainer would keep us for ever."""
-        if self._drain and sequence(header.merged) >= min(
-            sequence(header.deltas_head), self._waiting_at_start
-        ):
+        if sequence(header.merged) >= min(sequence(header.deltas_head), self._waiting_at_start):
             self.stop.set()
 
 
