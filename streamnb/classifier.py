@@ -8,7 +8,6 @@ from itertools import chain
 from typing import Any, Self, TypeVar, overload
 
 import numpy as np
-from msgspec.structs import replace
 
 from .bayes.arrays import Floats
 from .bayes.delta import Delta
@@ -17,7 +16,7 @@ from .bayes.rows import Rows
 from .bayes.tuning import fitting
 from .config.model import Settings
 from .config.section import build
-from .config.spelling import spelling_in
+from .config.spelling import spelled_as
 from .errors import ConfigError, NoModelError
 from .features.encoder import Encoder
 from .features.field_types import field_types
@@ -122,9 +121,8 @@ class Classifier:
             if differing:
                 raise ConfigError(f"the two classifiers count differently: {', '.join(sorted(differing))}")
             known = set(self._model.state.labels)
-            same = {label: name for label in labels if (name := spelling_in(known, label)) in known}
-            self._admit([label for label in labels if label not in same], sizes)
-            self._add(_relabeled(piece, same) for piece in pieces)
+            self._admit([label for label in spelled_as(known, labels) if label not in known], sizes)
+            self._add(piece.spelled_as(known) for piece in pieces)
         return self
 
     @overload
@@ -256,11 +254,3 @@ class Classifier:
         return given.in_kind(
             [dict(zip(classes, row, strict=True)) for classes, part in parts for row in part.tolist()]
         )
-
-
-def _relabeled(delta: Delta, names: Mapping[str, str]) -> Delta:
-    def renamed(labels: list[str]) -> list[str]:
-        return [names.get(label, label) for label in labels]
-
-    sample = delta.sample and replace(delta.sample, labels=renamed(delta.sample.labels))
-    return replace(delta, labels=renamed(delta.labels), sample=sample)

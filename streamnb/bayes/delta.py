@@ -1,9 +1,13 @@
 """A delta is a state in transit: one batch's sums, or a piece of a checkpoint. Folding rows makes one."""
 
+from collections.abc import Container
+
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..config.model import ModelConfig
+from ..config.spelling import spelled_as
 from .arrays import Floats
 from .families.family import family_named
 from .rows import Rows, Targets
@@ -26,6 +30,11 @@ class Delta(Struct, frozen=True):
     """With a half-life, the event time at which a row counts with its plain weight in these sums."""
     latest_s: float | None = None
     sample: Sample | None = None
+
+    def spelled_as(self, known: Container[str]) -> "Delta":
+        """For merging into a model with these classes, where its "True" may be "true"."""
+        sample = self.sample and replace(self.sample, labels=spelled_as(known, self.sample.labels))
+        return replace(self, labels=spelled_as(known, self.labels), sample=sample)
 
 
 def fold(model: ModelConfig, rows: Rows, targets: Targets, sample: Sample | None = None) -> Delta:

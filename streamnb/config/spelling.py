@@ -27,6 +27,11 @@ def spelling_in(known: Container[str], label: str) -> str:
     return name
 
 
+def spelled_as(known: Container[str], labels: Iterable[str]) -> list[str]:
+    """Another model's classes. One that is not among the known ones keeps its own spelling."""
+    return [name if (name := spelling_in(known, label)) in known else label for label in labels]
+
+
 def keyed_by_class(table: Mapping[str, float], classes: Iterable[str]) -> dict[str, float]:
     """A setting that has a number for each label, with its labels spelled as these classes are."""
     known = set(classes)

@@ -6,7 +6,7 @@ import secrets
 import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import count
 from typing import Literal
 
@@ -40,11 +40,21 @@ class Versions:
     ) -> None:
         self._config, self._store, self._mode = config, store, mode
         self._say, self._catch_up = say, catch_up
-        self._seen = 0, b""
+        self._seen, self._changed_ns = (0, b""), 0
 
     def before_reading(self, path: str) -> None:
         """The rows and the digest come from two readings, which `record_of` must know to be of one file."""
-        self._seen = _inode_and_start(path)
+        self._seen, self._changed_ns = _inode_and_start(path), os.stat(path).st_ctime_ns
+
+    def after_reading(self, path: str, record: FileRecord) -> None:
+        """Appending meanwhile does no harm, since no row's number changes, and nor does a new file of its name."""
+        with suppress(FileNotFoundError):
+            now = os.stat(path)
+            was_written = now.st_ino == self._seen[0] and now.st_ctime_ns != self._changed_ns
+            if was_written and _digests(path, [record.size]).get(record.size) != record.digest:
+                raise StreamnbError(
+                    f"{path} was changed while it was being read. Run the same command again."
+                )
 
     def record_of(self, path: str, columns_digest: str, opening: Sequence[Event]) -> tuple[FileRecord, bool]:
         """The file's record, stored now if it is new, and whether a later version has taken its place.

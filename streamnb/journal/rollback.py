@@ -11,6 +11,7 @@ from ..bayes.model import Model
 from ..broker.gaps import gaps
 from ..config.defaults import fitted
 from ..config.service import Config
+from ..config.spelling import spelled_as
 from ..errors import ConfigError, FormatError, GapError, NoModelError, StreamnbError
 from ..features.registry import Registry
 from ..store.protocol import Change, Conflict, Store
@@ -128,15 +129,17 @@ def merge(backend: Backend, model: Model, carried: Carried, where: str, digest: 
     """Hand a model's sums to the merger as one commit. Returns False if this file has been added before."""
     journal, fold_settings = backend.journal, model.settings.model.fold_settings()
     _require_same_folding(backend.config, fold_settings, where)
-    config, commit = backend.fit_config(), Commit(list(map(raw, model.state.pieces())), {}, 0)
+    config = backend.fit_config()
     once = Change({(IMPORTS, digest): None}, put={(IMPORTS, digest): b""})
     while (header := journal.open(fold_settings)) and journal.store.get(IMPORTS, [digest]) == [None]:
         with suppress(Conflict):
             registry = SharedRegistry(journal, header, config.limits.classes)
-            # The first round writes nothing, so a file that does not fit leaves no class behind.
-            for sizes, labels in ({}, []), (model.sizes, model.state.labels):
-                registry.register(sizes, labels)
-                _require_fit(registry, model, where)
+            # This only reads, so a file that does not fit leaves no class behind.
+            registry.register({}, ())
+            _require_fit(registry, model, where)
+            registry.register(model.sizes, spelled_as(known := set(registry.labels), model.state.labels))
+            _require_fit(registry, model, where)
+            commit = Commit([raw(piece.spelled_as(known)) for piece in model.state.pieces()], {}, 0)
             _snapshot_before(backend, "import")
             snapshots.thin(journal, config.snapshots)
             change = _union(journal.store, carried) | once
@@ -169,7 +172,7 @@ def _require_fit(registry: Registry, model: Model, where: str) -> None:
     for name, size in model.sizes.items():
         if (own := registry.sizes.get(name, size)) != size:
             raise ConfigError(f'the field "{name}" has size {own:,} here, but {size:,} in {where}')
-    if len(registry.labels | set(model.state.labels)) > registry.max_classes:
+    if len(registry.labels | set(spelled_as(registry.labels, model.state.labels))) > registry.max_classes:
         raise ConfigError(f"the classes of {where} would pass limits.classes, {registry.max_classes:,}")
 
 

@@ -135,3 +135,11 @@ def test_the_configuration_may_spell_a_label_in_any_way(spelling):
     model, options = allowing.model, ScorerConfig(threshold={str(spelling): 1})
     answers = answer(model, 1, Encoder(model.settings), Events.of(events), [0, 1], options)
     assert [one.label for one in answers.predictions] == [None, "2"]
+
+
+def test_a_merged_import_joins_the_spellings_of_a_class(embedded):
+    embedded.configure(model={"fields": {"text": "text", "x": "number"}}, limits={"classes": 1})
+    teach(embedded, [{"label": True, "text": "yes"}])
+    spelling_as_written(["True"]).save(embedded.folder / "other.model")
+    embedded.cli("model", "import", "other.model", "--merge")
+    assert embedded.status()["classes"] == {"true": 2}

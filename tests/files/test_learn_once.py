@@ -473,3 +473,15 @@ def test_a_file_that_is_replaced_while_it_is_read_is_not_taken_for_the_new_one(h
         here.learn(here.table("a.csv", ROWS[:10]))
     here.learn("a.csv")
     here.assert_learned(ROWS[10:30])
+
+
+def test_a_file_that_is_written_over_while_it_is_sent_is_not_taken_for_learned(here, monkeypatch):
+    send = sending.FileSender.send
+
+    def then_write_over(*arguments):
+        here.table("a.csv", ROWS[:29] + ROWS[100:101])
+        return send(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(StreamnbError, match="was changed while"):
+        patch.setattr(sending.FileSender, "send", then_write_over)
+        here.learn(here.table("a.csv", ROWS[:30]))

@@ -179,6 +179,7 @@ class _Sender:
                 for chunk, refused in chain([first], checked):
                     chunk.refuse(file.send(chunk, refused))
                     self._check()
+                self._versions.after_reading(path, file.record)
                 file.end()
         if file.record.whole and not file.sent:
             remedy = " Pass --again to count it once more." * bool(file.record.learned_in)

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ...config.spelling import canonical
 from ...errors import ConfigError, StreamnbError
 from .cells import CellConverter
 from .chunk import CHUNK_ROWS, Chunk, cells_of, events_of, rows_of
@@ -52,6 +53,8 @@ def _chunks(source: Source, table: Any, plan: ReadPlan) -> Iterator[Chunk]:
         source.done_bytes = (source.total_bytes or 0) * done // count
         columns = {key: batch.column(at if plan.keep_columns else header[at]) for key, at in places.items()}
         values = {key: _values(column) for key, column in columns.items()}
+        for key in [key for key in columns if plan.kinds.get(key) == "label"]:
+            values[key] = [canonical(label) if type(label) is str else label for label in values[key]]
         amounts = [key for key in columns if plan.kinds.get(key) in ("number", "counts")]
         written = {key: cells_of(values[key]) for key in amounts if _is_string(columns[key].type)}
         converted, bad = converter.convert(written, lines)

@@ -29,9 +29,7 @@ from .format1 import Model1
 from .tags import Spans, Tags, rows_in, run_source
 
 OLD_TABLES = _RECORDS, _RUNS, _TAKEN = "files", "replay:runs", "replay:taken"
-# A record does not say which kind of table its file was, and the file may be gone.
-_PARQUET_SUFFIXES = ".parquet", ".parq", ".pq"
-_RESPELLED = re.compile(rb"True|TRUE|False|FALSE")
+_RESPELLED = re.compile(rb"True|TRUE|False|FALSE|[.,]0")
 
 
 class _Record(Struct):
@@ -68,12 +66,7 @@ class OldRows:
         self._store, self._broker, self._live = store, broker, live
         self._topic_name = (live.topic or "").partition("/")[0]
         self._records = [wire.decode(v, _Record) for key, v in store.table(_RECORDS).items() if key != "turn"]
-        self._csv_sources = {
-            run_source(run)
-            for old in self._records
-            if old.columns and not old.path.lower().endswith(_PARQUET_SUFFIXES)
-            for run in old.runs
-        }
+        self._table_sources = {run_source(run) for old in self._records if old.columns for run in old.runs}
         self._respelled: dict[int, int] = {}
         """From the old checksum of a row that opens a file to its new one."""
 
@@ -158,8 +151,8 @@ class OldRows:
                 yield message_source(topic, int(partition), int(original)), [int(index), int(index) + 1]
 
     def _as_read_now(self, rows: list[bytes], source: str) -> list[bytes]:
-        """A CSV file's label True was sent as it stood, and is now sent as "true"."""
-        if source not in self._csv_sources or not _RESPELLED.search(b"".join(rows)):
+        """A table's label True was sent as it stood, and is now sent as "true"."""
+        if source not in self._table_sources or not _RESPELLED.search(b"".join(rows)):
             return rows
         events = list(map(msgspec.msgpack.decode, rows))
         keys = self._live.fold_settings["model.label"], PREVIOUS_LABEL
