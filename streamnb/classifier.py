@@ -14,7 +14,7 @@ from .bayes.delta import Delta
 from .bayes.model import Model
 from .bayes.rows import Rows
 from .bayes.tuning import fitting
-from .config.model import Settings
+from .config.model import Settings, differing
 from .config.section import build
 from .config.spelling import spelled_as
 from .errors import ConfigError, NoModelError
@@ -113,13 +113,12 @@ class Classifier:
             state, sizes = other._model.state, other._model.sizes
             pieces, labels = list(state.pieces()), list(state.labels)
         with self._learning:
-            own, theirs = (one._model.settings.model.fold_settings() for one in (self, other))
-            differing = [key for key in own.keys() | theirs.keys() if own.get(key) != theirs.get(key)]
-            differing += [
+            keys = differing(*(one._model.settings.model.fold_settings() for one in (self, other)))
+            keys += [
                 f"the size of {n}" for n, size in self._model.sizes.items() if sizes.get(n, size) != size
             ]
-            if differing:
-                raise ConfigError(f"the two classifiers count differently: {', '.join(sorted(differing))}")
+            if keys:
+                raise ConfigError(f"the two classifiers count differently: {', '.join(sorted(keys))}")
             known = set(self._model.state.labels)
             self._admit([label for label in spelled_as(known, labels) if label not in known], sizes)
             self._add(piece.spelled_as(known) for piece in pieces)

@@ -1,5 +1,8 @@
-"""Comparing offsets with a topic's: whether they have reached its end, and which it no longer has."""
+"""Comparing offsets with a topic's: how far they are from its end, and which it no longer has."""
 
+import logging
+
+from ..errors import GapError
 from .protocol import Offsets, Topic
 
 REMEDY = "To go on without them, run the workers once with --accept-gap."
@@ -7,6 +10,11 @@ REMEDY = "To go on without them, run the workers once with --accept-gap."
 
 def reached(next_offsets: Offsets, ends: Offsets) -> bool:
     return all(next_offsets.get(partition, 0) >= end for partition, end in ends.items())
+
+
+def remaining(next_offsets: Offsets, ends: Offsets) -> int:
+    """How many messages lie between the two."""
+    return sum(max(end - next_offsets.get(partition, 0), 0) for partition, end in ends.items())
 
 
 def gaps(name: str, topic: Topic, next_offsets: Offsets) -> dict[int, str]:
@@ -29,3 +37,10 @@ def bridged(topic: Topic, next_offsets: Offsets) -> Offsets:
         p: max(topic.first_offsets.get(p, 0), min(offset, topic.end_offsets.get(p, 0)))
         for p, offset in next_offsets.items()
     }
+
+
+def accept_or_raise(missing: str, accepts: bool, log: logging.Logger) -> None:
+    """What a worker does about a gap. `accepts` is its --accept-gap."""
+    if not accepts:
+        raise GapError(f"{missing}. {REMEDY}")
+    log.warning("accepting a gap: %s", missing)

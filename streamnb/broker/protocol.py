@@ -6,15 +6,18 @@ the same object works again once the broker is back.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import GapError, UnavailableError
 
+T = TypeVar("T")
 Headers = Sequence[tuple[str, bytes | None]]
 Offsets = dict[int, int]
 """Partition to the next offset to read."""
@@ -101,11 +104,17 @@ class Batch:
     def headers(self) -> list[Headers | None]:
         return self._column("headers")
 
-    def header_values(self, name: str) -> dict[int, bytes]:
-        """By the index of the message, for those that have this header."""
-        if not any(headers := self.headers()):
-            return {}
-        return {at: value or b"" for at, own in enumerate(headers) for key, value in own or () if key == name}
+    def decoded_headers(self, name: str, kind: type[T]) -> dict[int, T]:
+        """One of streamnb's own JSON headers, by the index of the message. One that does not fit is passed over."""
+        found = {}
+        for at, own in enumerate(self.headers()) if any(self.headers()) else ():
+            if own and (value := dict(own).get(name)):
+                with suppress(ValueError, RecursionError, msgspec.DecodeError):
+                    found[at] = msgspec.json.decode(value, type=kind)
+        return found
+
+    def messages(self) -> list[Message]:
+        return list(map(self.message, range(len(self.values))))
 
     def message(self, index: int) -> Message:
         column = self._column

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -177,3 +178,8 @@ class Settings(Section, frozen=True):
         settings = {f"model.{key}": getattr(self.model, key) for key in ("smoothing", "prior", "calibrate")}
         settings |= {"labels.rename": self.labels.rename, "labels.retired": self.labels.retired}
         return settings | {f"model.fields.{name}": field for name, field in self.model.fields.items()}
+
+
+def differing(own: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
+    """The sorted names of the fold settings in which two models differ."""
+    return sorted(key for key in own.keys() | theirs.keys() if own.get(key) != theirs.get(key))

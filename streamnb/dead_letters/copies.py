@@ -21,7 +21,6 @@ from ..journal.identities import (
     Identity,
     accepted_rows,
     confirmed_key,
-    decode_identity,
     message_source,
 )
 from ..journal.records import SOURCES
@@ -65,7 +64,7 @@ def sent_identity(message: Message, index: int | None, count: int) -> bytes | No
     value = dict(message.headers or ()).get(HEADER)
     if value and index is not None:
         with suppress(ValueError, RecursionError, msgspec.DecodeError):
-            identity = decode_identity(value)
+            identity = msgspec.json.decode(value, type=Identity)
             number = int(identity.event_numbers(count)[index])
             return Identity(identity.source, [number, number + 1]).headers()[0][1]
     return value
@@ -73,14 +72,9 @@ def sent_identity(message: Message, index: int | None, count: int) -> bytes | No
 
 def identify_copies(store: Store, header: Header, intake: Intake) -> tuple[Intake, Write]:
     """A filter: gives each copy the identity and the time of its original, unless the model has learned that."""
-    originals = {}
-    for at, value in intake.batch.header_values(REPLAY).items():
-        # A header that `replay` did not write makes no copy.
-        with suppress(ValueError, RecursionError, msgspec.DecodeError):
-            originals[at] = msgspec.json.decode(value, type=Original)
-    if not originals:
+    if not (originals := intake.batch.decoded_headers(REPLAY, Original)):
         return intake, no_write
-    messages = list(map(intake.batch.message, range(len(intake.batch.values))))
+    messages = intake.batch.messages()
     needed, identities = unlearned(store, header, list(originals.values())), dict(intake.identities)
     for at, original in originals.items():
         messages[at] = replace(messages[at], timestamp_ms=original.timestamp_ms)

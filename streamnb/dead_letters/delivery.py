@@ -158,3 +158,12 @@ class DeadLetters:
         }
         facts |= {"receipt": receipt} if receipt else {}
         return {PREFIX + name: str(fact).encode(errors="replace") for name, fact in facts.items()}
+
+
+def facts_of(headers: Headers | None) -> dict[str, str]:
+    """What a letter's headers say of the refusal, by their names without PREFIX."""
+    return {
+        name.removeprefix(PREFIX): (value or b"").decode(errors="replace")
+        for name, value in headers or ()
+        if name.startswith(PREFIX)
+    }

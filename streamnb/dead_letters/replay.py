@@ -17,7 +17,7 @@ from ..journal.backend import Backend
 from ..journal.identities import HEADER, accepted_rows
 from ..store.protocol import Change, Conflict
 from .copies import REPLAY, Original, unlearned
-from .delivery import CUT, PREFIX, ROWS, WITHHELD
+from .delivery import PREFIX, ROWS, facts_of
 
 SENT = "replay:sent"
 """The table of the letters that have been replayed. It outlives a reset, as their copies do."""
@@ -50,21 +50,21 @@ class _Copy:
 
 def _copy_of(letter: Message) -> _Copy | None:
     """None unless streamnb wrote the letter."""
-    facts = {name: (value or b"").decode(errors="replace") for name, value in letter.headers}
+    facts = facts_of(letter.headers)
     try:
-        topic = facts[PREFIX + "topic"]
-        partition, offset, index = (int(facts[PREFIX + name]) for name in ("partition", "offset", "index"))
-        timestamp_ms = int(facts.get(PREFIX + "timestamp", letter.timestamp_ms))
+        topic = facts["topic"]
+        partition, offset, index = (int(facts[name]) for name in ("partition", "offset", "index"))
+        timestamp_ms = int(facts.get("timestamp", letter.timestamp_ms))
     except (KeyError, ValueError):
         return None
     defect = None
-    if CUT in facts:
+    if "cut" in facts:
         defect = "the letter was cut to fit the dead-letter topic"
-    elif facts.get(WITHHELD) == "payload":
+    elif facts.get("withheld") == "payload":
         defect = "the letter has no payload, since dead_letters.payload was false"
     elif not letter.value:
         defect = "the letter has no payload"
-    run, _, topic_id = facts.get(PREFIX + "receipt", "").partition("@")
+    run, _, topic_id = facts.get("receipt", "").partition("@")
     # A scorer's letter has no receipt. The time tells a topic from an earlier one of the same name.
     original = Original(topic_id or f"{topic}/{timestamp_ms}", partition, offset, index, run, timestamp_ms)
     headers = [header for header in letter.headers if not header[0].startswith(PREFIX)]
@@ -87,7 +87,7 @@ class Replay:
         """Go through the letters that are there now."""
         topics, held = self._topics, self._backend.topic(self._topics.dead_letters)
         for batch in read(self._backend.broker, topics.dead_letters, held.first_offsets, held.end_offsets):
-            letters = map(batch.message, range(len(batch.values)))
+            letters = batch.messages()
             copies = [_copy_of(one) for one in letters if one.offset < held.end_offsets.get(one.partition, 0)]
             own = [copy for copy in copies if copy and copy.topic in (topics.labeled, topics.events)]
             self._counts.foreign += len(copies) - len(own)

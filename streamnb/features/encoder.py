@@ -4,7 +4,6 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 
@@ -14,10 +13,9 @@ from ..bayes.delta import Delta, fold
 from ..bayes.rows import MatrixRows, Rows, Targets
 from ..config.model import Settings
 from ..messages.events import Events
-from ..messages.plain_values import plain
 from ..messages.quoting import quoted
 from ..messages.refusals import Code, Refusal, Refused, accepted, unrefused
-from ..messages.writing import UNWRITABLE
+from ..messages.writing import ENCODERS, UNWRITABLE
 from .conversion import numbers
 from .field_type import Encoded
 from .field_types import field_types
@@ -154,7 +152,7 @@ class Encoder:
 def _packed(values: object) -> bytes:
     """These values only name features, so a row that is long or that msgpack cannot hold keeps none."""
     try:
-        packed = msgspec.msgpack.encode(values, enc_hook=plain)
+        packed = ENCODERS["msgpack"](values)
     except UNWRITABLE:
         return b""
     return packed if len(packed) <= 8192 else b""

@@ -12,7 +12,7 @@ import numpy as np
 from ..config.model import ModelConfig
 from ..journal import files
 from ..journal.header import Skip
-from ..journal.identities import HEADER, accepted_rows, decode_identity
+from ..journal.identities import HEADER, Identity, accepted_rows
 from ..journal.migration.tags import Tags
 from ..journal.records import SOURCES
 from ..journal.row_sets import RowSet
@@ -26,10 +26,7 @@ def read_identities(old_tags: Tags, intake: Intake) -> tuple[Intake, Write]:
     if not any(intake.batch.headers()):
         return intake, no_write
     identities, shut_out, change = old_tags.read(intake.batch)
-    for at, value in intake.batch.header_values(HEADER).items():
-        # A header that streamnb did not write gives no identity.
-        with suppress(ValueError, RecursionError, msgspec.DecodeError):
-            identities[at] = decode_identity(value)
+    identities |= intake.batch.decoded_headers(HEADER, Identity)
     return replace(intake, identities=identities).without(shut_out), lambda: change
 
 
@@ -52,16 +49,16 @@ class IncompleteRows:
         self._named: set[str] = set()
 
     def __call__(self, intake: Intake) -> tuple[Intake, Write]:
-        origins = {at: identity.file for at, identity in intake.identities.items() if identity.file}
-        if not origins:
+        read_from = {at: identity.file for at, identity in intake.identities.items() if identity.file}
+        if not read_from:
             return intake, no_write
-        left_out = {at for at, file in origins.items() if not self._columns.are_in(file)}
-        for name in {origins[at].name for at in left_out} - self._named - {""}:
+        left_out = {at for at, file in read_from.items() if not self._columns.are_in(file)}
+        for name in {read_from[at].name for at in left_out} - self._named - {""}:
             self._named.add(name)
             self._log.warning("leaving out rows of %r that were read for other columns; learn it again", name)
         times_ms = intake.batch.timestamps_ms().tolist()
         notes = dict(
-            files.note(file, at in left_out, times_ms[at]) for at, file in origins.items() if file.name
+            files.note(file, at in left_out, times_ms[at]) for at, file in read_from.items() if file.name
         )
         return intake.without(left_out), lambda: Change(put=notes)
 

@@ -10,7 +10,7 @@ from msgspec import Raw
 from msgspec.msgpack import Ext
 
 from ..journal.identities import REQUEST, Identity
-from ..messages.parsing import parse
+from ..messages.parsing import parse_items
 from ..messages.refusals import RefusalError
 from ..messages.writing import ENCODERS
 
@@ -74,9 +74,7 @@ class FailedRequests:
 def _digest(body: bytes, key: str = "") -> str:
     """Of a key and a message's events, whichever way they were serialised."""
     try:
-        parsed = parse(body)
-        events: object = _canonical(parsed if isinstance(parsed, list) else [parsed])
-        text = ascii((key, events))
+        text = ascii((key, _canonical(parse_items(body))))
     except (RefusalError, RecursionError):
         # The model can use an event in which some key that it does not read is too deep to parse.
         text = ascii((key, body))

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..broker.gaps import remaining
 from ..journal.backend import Backend
 from ..store.protocol import sequence
 
@@ -35,8 +36,7 @@ def until_learned(backend: Backend, tuned: bool) -> Iterator[Backlog]:
     last_left, moved_s = None, time.monotonic()
     for pause_s in pauses_s():
         header = backend.journal.header()
-        offsets = header.offsets if header else {}
-        left = sum(max(end - offsets.get(partition, 0), 0) for partition, end in ends.items())
+        left = remaining(header.offsets if header else {}, ends)
         if header and not left:
             if not last_delta or last_delta[0] != header.generation:
                 last_delta = header.generation, sequence(header.deltas_head)

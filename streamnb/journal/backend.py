@@ -1,16 +1,15 @@
 """The broker and the store that a configuration names, each connected when first used."""
 
 import logging
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Self
 
 from ..broker import open_broker
 from ..broker.embedded.database import FILE_NAME
 from ..broker.protocol import Broker, Producer, Topic
 from ..config.defaults import fitted
-from ..config.model import Settings
+from ..config.model import Settings, differing
 from ..config.service import Config
 from ..errors import ConfigError
 from ..store import open_store
@@ -24,7 +23,7 @@ from .stored_settings import settings_of
 log = logging.getLogger(__name__)
 
 
-class Backend:
+class Backend(AbstractContextManager["Backend"]):
     """Unless `migrates` is off, a store of an earlier format is migrated when its header is first read."""
 
     def __init__(self, config: Config, migrates: bool = True) -> None:
@@ -82,8 +81,7 @@ class Backend:
         if not header or header.fold_settings == own:
             return self.config
         self.config = fitted(self.config, header.fold_settings, self._published_settings(header))
-        taken = self.config.model.fold_settings()
-        if keys := sorted(key for key in own | taken if own.get(key) != taken.get(key)):
+        if keys := differing(own, self.config.model.fold_settings()):
             log.info("left out here, and so as in the stored model until a reset: %s", ", ".join(keys))
         return self.config
 
@@ -117,9 +115,6 @@ class Backend:
 
     def close(self) -> None:
         self._opened.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -63,7 +63,7 @@ class Identity(Struct, frozen=True, omit_defaults=True):
         return Identity(self.source, [self.rows[0] + events.start, self.rows[0] + events.stop])
 
     def headers(self) -> Headers:
-        return [(HEADER, _encode(self))]
+        return [(HEADER, msgspec.json.encode(self))]
 
     def event_numbers(self, count: int) -> Ints:
         with suppress(zlib.error, ValueError):
@@ -80,9 +80,6 @@ class Identity(Struct, frozen=True, omit_defaults=True):
         if not self.source.startswith(REQUEST):
             return [self.source]
         return [f"{self.source}@{timestamp_ms // _HOUR_MS + step}" for step in (0, -1, 1)]
-
-
-_encode, decode_identity = msgspec.json.Encoder().encode, msgspec.json.Decoder(Identity).decode
 
 
 def pack_numbers(numbers: Ints) -> bytes:

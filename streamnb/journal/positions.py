@@ -1,11 +1,11 @@
 """Where a trainer resumes: the stored offsets, once they have been compared with the topic."""
 
 import logging
+from functools import partial
 
-from ..broker.gaps import REMEDY, bridged, gaps
+from ..broker.gaps import accept_or_raise, bridged, gaps
 from ..broker.protocol import Offsets, Topic
 from ..config.service import Config
-from ..errors import GapError
 from ..store.protocol import Change
 from .backend import Backend
 from .header import Header, coverage_values
@@ -21,7 +21,7 @@ def start_offsets(config: Config, topic: Topic) -> Offsets:
 class Positions:
     def __init__(self, backend: Backend, accept_gap: bool, log: logging.Logger) -> None:
         self._backend, self._config, self._journal = backend, backend.config, backend.journal
-        self._accept_gap = accept_gap
+        self._gap = partial(accept_or_raise, accepts=accept_gap, log=log)
         self._log = log
 
     def settle(self) -> Header:
@@ -73,8 +73,3 @@ class Positions:
             "the store is empty but the group has commits, so learning starts again from its first offsets"
         )
         return {partition: noted.get(partition, 0) for partition in topic.end_offsets}
-
-    def _gap(self, what: str) -> None:
-        if not self._accept_gap:
-            raise GapError(f"{what}. {REMEDY}")
-        self._log.warning("accepting a gap: %s", what)

@@ -1,6 +1,5 @@
 """What the two logs hold. The chunks of a checkpoint, a snapshot or an export are updates too."""
 
-from collections.abc import Callable
 from typing import TypeVar
 
 import msgspec
@@ -93,9 +92,9 @@ def overlaid(below: TopicOffsets, above: TopicOffsets) -> TopicOffsets:
     return {topic: below.get(topic, {}) | above.get(topic, {}) for topic in below | above}
 
 
-def decoded(stored: bytes, kind: type[T], what: str, decode: Callable[..., T] = msgspec.json.decode) -> T:
-    """Raises FormatError, which names `what`."""
+def decoded(stored: bytes, kind: type[T], what: str) -> T:
+    """From JSON. Raises FormatError, which names `what`."""
     try:
-        return decode(stored, type=kind)
+        return msgspec.json.decode(stored, type=kind)
     except msgspec.DecodeError as error:
         raise FormatError(f"{what} is damaged: {error}") from None

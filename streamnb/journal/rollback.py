@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from ..bayes.model import Model
-from ..broker.gaps import gaps
+from ..broker.gaps import gaps, remaining
 from ..config.defaults import fitted
 from ..config.service import Config
 from ..config.spelling import spelled_as
@@ -57,7 +57,7 @@ def plan_restore(
         coverage = _joining(coverage, today.as_of({}) if replay else today)
     offsets = coverage.next_offsets.get(coverage.topics.get(LABELED, ""), {})
     if replay:
-        count = sum(max(end - offsets.get(p, 0), 0) for p, end in topic.end_offsets.items()) if topic else 0
+        count = remaining(offsets, topic.end_offsets) if topic else 0
         notes.append(f"replay {count:,} labeled messages")
     else:
         notes.append("keep today's offsets, so what was learned after the snapshot is not learned again")
@@ -86,7 +86,7 @@ def plan_reset(
     coverage, count = Coverage(), 0
     if topic := backend.broker.topic(labeled):
         coverage = coverage.reading(f"{labeled}/{topic.id}", topic.first_offsets)
-        count = sum(topic.end_offsets.values()) - sum(topic.first_offsets.values())
+        count = remaining(topic.first_offsets, topic.end_offsets)
     notes = [f"learn again from the {count:,} messages that {labeled} holds"]
     starts = header.start_offsets.items() if header else ()
     if header and not all(coverage.has_read(header.topic or "", *start) for start in starts):

@@ -8,9 +8,10 @@ models that do not use it are stored as ever, and a release that does not know i
 import msgspec
 from msgspec import Raw, Struct
 
+from ..bayes import wire
 from ..config.model import Settings
 from ..errors import FormatError
-from .records import Update, decoded
+from .records import Update
 
 
 class _Stored(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -75,4 +76,4 @@ def decode_settings(encoded: Raw) -> Settings:
 
 
 def settings_of(update: bytes) -> Settings:
-    return decode_settings(decoded(update, Update, "an update", msgspec.msgpack.decode).settings)
+    return decode_settings(wire.decode(update, Update).settings)

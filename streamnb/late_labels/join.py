@@ -7,7 +7,6 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -33,7 +32,6 @@ _LABELS_KEPT = 32
 _UNRANKED = (0, 0, 0, 0)
 # Keys of a joined row. They read as words, since a refusal names the key whose value is at fault.
 _TIME, _WEIGHT = "the event's time", "the weight"
-_pack = msgspec.msgpack.Encoder().encode
 
 
 class LateLabel(Struct, array_like=True, gc=False):
@@ -175,7 +173,7 @@ class Resolver:
                 number = commit_numbers[new.rank[1]]
                 committed = CommittedLabel(new.rank, new.label, new.weight, header.generation, number)
                 kept = [*history.labels[1 - _LABELS_KEPT :], committed]
-                histories[key] = _pack(LabelHistory(history.event, kept))
+                histories[key] = wire.encode(LabelHistory(history.event, kept))
                 if old and (old.label, old.weight) == (new.label, new.weight):
                     continue
                 if old and old.label is not None:

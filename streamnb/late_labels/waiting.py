@@ -16,7 +16,7 @@ from ..journal.commits import Journal
 from ..journal.header import Header
 from ..journal.records import LABEL_COMMITS, WAITING_LABELS
 from ..messages.decoded import Decoded, PlacedRefusal
-from ..messages.parsing import is_json, list_items, parse
+from ..messages.parsing import is_json, list_items, parse_items
 from ..messages.refusals import Refusal, Refused
 from ..store.protocol import Change
 from . import join
@@ -119,8 +119,7 @@ class LateLabels:
 
         @cache
         def parsed(message: int) -> list[object]:
-            value = parse(decoded.rewritten.get(message, batch.values[message]))
-            return value if isinstance(value, list) else [value]
+            return parse_items(decoded.rewritten.get(message, batch.values[message]))
 
         lates, arrived = [], {}
         for at, late in join.late_rows(model, events).items():
@@ -168,7 +167,7 @@ def _refuse(intake: Intake, refusals: list[tuple[_WaitingMessage, LateLabel, Ref
     """Some of these labels came in earlier batches, so their messages are added to this one for their letters."""
     if not refusals:
         return
-    messages = list(map(intake.batch.message, range(len(intake.batch.values))))
+    messages = intake.batch.messages()
     for waiting, late, refusal in refusals:
         if not messages or messages[-1] is not waiting.message:
             messages.append(waiting.message)

@@ -10,14 +10,11 @@ from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
-import msgspec
-
 from ..config.service import Config
 from ..errors import UnavailableError
 from ..journal.commits import Journal
 from ..messages.events import Events
-from ..messages.plain_values import plain
-from ..messages.writing import UNWRITABLE
+from ..messages.writing import ENCODERS, UNWRITABLE
 from .join import id_keys
 from .ledger import Ledger, ScoredEvent
 
@@ -29,7 +26,6 @@ _PATIENCE_S = 1.0
 """How long answers are held up by a write that does not end."""
 _RETRY_S = 0.5
 _OVERHEAD_BYTES = 150
-_pack = msgspec.msgpack.Encoder(enc_hook=plain).encode
 
 
 @dataclass(eq=False)
@@ -143,7 +139,7 @@ class LedgerWriter:
         for key, event in zip(keys, remembered, strict=True):
             if key is not None and event.values:
                 try:
-                    entries[key] = _pack(event)
+                    entries[key] = ENCODERS["msgpack"](event)
                 except UNWRITABLE:
                     continue  # It is not remembered, and its label is dead-lettered.
         return entries

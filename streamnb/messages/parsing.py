@@ -42,6 +42,12 @@ def parse(value: bytes | None) -> Any:
         raise RefusalError(Code.UNKNOWN_FORMAT, value=quoted(value[:40])) from None
 
 
+def parse_items(value: bytes | None) -> list[Any]:
+    """As `parse`, with a lone event as a list of one."""
+    parsed = parse(value)
+    return parsed if isinstance(parsed, list) else [parsed]
+
+
 def list_items(value: bytes) -> list[bytes]:
     """Each event of a readable list as a message of its own, in the same encoding."""
     try:

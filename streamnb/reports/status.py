@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from ..broker.gaps import bridged, remaining
 from ..broker.protocol import Offsets
 from ..journal import files, snapshots
 from ..journal.backend import Backend
@@ -15,12 +16,7 @@ from .heartbeats import live_workers
 
 def messages_past(backend: Backend, topic_name: str, next_offsets: Offsets) -> int:
     topic = backend.broker.topic(topic_name)
-    if not topic:
-        return 0
-    return sum(
-        max(end - max(next_offsets.get(partition, 0), topic.first_offsets[partition]), 0)
-        for partition, end in topic.end_offsets.items()
-    )
+    return remaining(bridged(topic, topic.first_offsets | next_offsets), topic.end_offsets) if topic else 0
 
 
 def status(backend: Backend) -> dict[str, Any]:

@@ -125,19 +125,13 @@ def _predictions(batch: "Batch") -> Iterator[Any]:
 
 
 def _dead_letters(batch: "Batch") -> Iterator[dict[str, Any]]:
-    from streamnb.dead_letters.delivery import PREFIX
+    from streamnb.dead_letters.delivery import PREFIX, facts_of
 
     for value, key, headers in zip(batch.values, batch.keys(), batch.headers(), strict=True):
-        own = {name: _text(text) for name, text in headers or ()}
         facts: dict[str, Any] = {
-            name.removeprefix(PREFIX): own.pop(name) for name in list(own) if name.startswith(PREFIX)
+            name: int(text) if text.isdecimal() and name not in ("topic", "receipt") else text
+            for name, text in facts_of(headers).items()
         }
-        numbers = {
-            name: int(text)
-            for name, text in facts.items()
-            if name not in ("topic", "receipt") and text and text.isdecimal()
-        }
+        own = {name: _text(text) for name, text in headers or () if not name.startswith(PREFIX)}
         reason = facts.pop("exception.message", None)
-        yield (
-            facts | numbers | {"reason": reason, "key": _text(key), "value": _readable(value), "headers": own}
-        )
+        yield facts | {"reason": reason, "key": _text(key), "value": _readable(value), "headers": own}

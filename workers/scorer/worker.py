@@ -3,11 +3,11 @@
 import threading
 import time
 
-from streamnb.broker.gaps import REMEDY, bridged, gaps
+from streamnb.broker.gaps import accept_or_raise, bridged, gaps, remaining
 from streamnb.broker.protocol import Batch, Consumer, Offsets, OutOfRangeError, Reassigned
 from streamnb.broker.timer import Timer
 from streamnb.dead_letters.delivery import DeadLetters
-from streamnb.errors import GapError, NoModelError
+from streamnb.errors import NoModelError
 from streamnb.features.encoder import Encoder
 from streamnb.journal.backend import Backend
 from streamnb.journal.replica import Replica
@@ -104,9 +104,7 @@ class Scorer(Worker):
         starts = topic.first_offsets | self._uncommitted_starts | committed
         next_offsets = {p: max(starts.get(p, 0), self._answered.get(p, 0)) for p in self._partitions}
         if missing := "; ".join(gaps(self._topic, topic, next_offsets).values()):
-            if not self._accept_gap:
-                raise GapError(f"{missing}. {REMEDY}")
-            self.log.warning("accepting a gap: %s", missing)
+            accept_or_raise(missing, self._accept_gap, self.log)
             next_offsets = bridged(topic, next_offsets)
         consumer.seek(next_offsets)
         self._commit(consumer, next_offsets)
@@ -179,4 +177,4 @@ class Scorer(Worker):
         """How many of the messages that were there at the start the whole group has yet to answer."""
         done = self._at_start.first_offsets | self._uncommitted_starts
         done |= self._committed() | self._answered
-        return sum(max(end - done[partition], 0) for partition, end in self._at_start.end_offsets.items())
+        return remaining(done, self._at_start.end_offsets)

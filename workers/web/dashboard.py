@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from streamnb.broker.protocol import Message, Offsets
 from streamnb.broker.reading import read
-from streamnb.dead_letters.delivery import PREFIX
+from streamnb.dead_letters.delivery import facts_of
 from streamnb.errors import NoModelError, StreamnbError
 from streamnb.journal.backend import Backend
 from streamnb.journal.replica import Replica, Version
@@ -124,21 +124,21 @@ class Dashboard:
         if (ends := topic.end_offsets) != self._letters[0]:
             starts = {p: max(end - _LETTERS_SHOWN, topic.first_offsets[p]) for p, end in ends.items()}
             batches = read(self._backend.broker, name, starts, ends)
-            messages = (batch.message(i) for batch in batches for i in range(len(batch.values)))
+            messages = (message for batch in batches for message in batch.messages())
             newest = nlargest(_LETTERS_SHOWN, messages, lambda one: (one.timestamp_ms, one.offset))
             self._letters = ends, list(map(_letter, newest))
         return self._letters[1]
 
 
 def _letter(message: Message) -> dict[str, Any]:
-    headers = {name: (value or b"").decode(errors="replace") for name, value in message.headers or ()}
+    facts = facts_of(message.headers)
     try:
         shown = ENCODERS["json"](parse(message.value))
     except UNWRITABLE:
         shown = message.value or b""
     return {
         "time_s": message.timestamp_ms / 1000,
-        "topic": headers.get(PREFIX + "topic", ""),
-        "reason": headers.get(PREFIX + "exception.message", ""),
+        "topic": facts.get("topic", ""),
+        "reason": facts.get("exception.message", ""),
         "excerpt": shown[: 4 * _EXCERPT_CHARACTERS].decode(errors="replace")[:_EXCERPT_CHARACTERS],
     }

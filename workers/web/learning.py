@@ -28,8 +28,7 @@ from streamnb.journal.identities import Identity
 from streamnb.journal.replica import Replica
 from streamnb.late_labels import join
 from streamnb.messages.decoder import Decoder
-from streamnb.messages.events import joined
-from streamnb.messages.parsing import is_json, list_items, parse
+from streamnb.messages.parsing import is_json, list_items, parse_items
 from streamnb.messages.python_events import Event
 from streamnb.messages.quoting import quoted
 from streamnb.messages.writing import ENCODERS
@@ -174,10 +173,8 @@ class Learning:
             if events:
                 body, key = request.body, request.key
                 is_long = len(body) > LIST_BYTES and events > 1
-                request.events, request.pieces = (
-                    events,
-                    list(map(Raw, list_items(body) if is_long else [body])),
-                )
+                request.events = events
+                request.pieces = list(map(Raw, list_items(body) if is_long else [body]))
                 request.identity = (
                     keyed_identity(key, body, events) if key else self._requests.identify(events)
                 )
@@ -218,8 +215,7 @@ class Learning:
 
 
 def _as_maps(bodies: list[bytes]) -> list[Event]:
-    items = joined(one if isinstance(one, list) else [one] for one in map(parse, bodies))
-    return [item for item in items if isinstance(item, dict)]
+    return [item for body in bodies for item in parse_items(body) if isinstance(item, dict)]
 
 
 def _holds_back_a_class(model: Model, changes: int) -> bool:

@@ -48,10 +48,10 @@ class Tags:
     def read(self, batch: Batch) -> tuple[dict[int, Identity], set[int], Change]:
         """The messages' identities, the indices of those behind a fence, and the write of any new fences."""
         identities, shut_out, put = {}, set(), {}
-        for at, value in batch.header_values(FILE_HEADER).items():
-            # A header that streamnb did not write is no tag.
+        for at, tag in batch.decoded_headers(FILE_HEADER, _Tag).items():
+            # A value that is no list is left for the decoder to refuse.
             with suppress(ValueError, RecursionError, msgspec.DecodeError):
-                tag, message = msgspec.json.decode(value, type=_Tag), batch.message(at)
+                message = batch.message(at)
                 fences = self._fences_in(key := f"{self._topic}:{message.partition}")
                 if tag.is_fence:
                     fences[tag.attempt] = min(fences.get(tag.attempt, message.offset), message.offset)
