@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from msgspec import structs
 
 from ..bayes.delta import Delta
 from ..broker.protocol import Batch
@@ -54,7 +55,7 @@ class Intake:
             is_new[own] = np.isin(decoded.places[own], places)
         # Such a list that is refused whole gets a letter for each new event, or a replay would repeat the others.
         unreadable = [
-            replace(refusal, index=place)
+            structs.replace(refusal, index=place)
             for refusal in decoded.unreadable
             for place in self.partly_new.get(refusal.message, [refusal.index])
             if refusal.index in (None, place)
@@ -85,7 +86,7 @@ class Intake:
 
 
 Write = Callable[[], Change]
-"""Gives what to commit with the batch. If another trainer changed a cell that it expects, it is asked again."""
+"""Gives what to commit with the batch. If another trainer changed a value that it expects, it is asked again."""
 Filter = Callable[[Intake], tuple[Intake, Write]]
 
 
