@@ -92,7 +92,7 @@ class Client:
         away for `patience_s`. Giving this client the same events again then counts none of them twice.
         """
         given = PythonEvents(events)
-        with self._turn_to_send(patience_s) as left_s:
+        with self._sending_alone(patience_s) as left_s:
             if not (packed := self._checked(given, True, left_s)):
                 return 0
             identity = self._failed.take(packed) or self._requests.identify(len(packed))
@@ -112,7 +112,7 @@ class Client:
         given = PythonEvents(events)
         # A lone event goes as a map, so that its prediction is one too.
         per_message = 1 if given.is_one else publish.EVENTS_PER_MESSAGE
-        with self._turn_to_send(0):
+        with self._sending_alone(0):
             packed = self._checked(given, False, 0)
             refused = publish.send(self._connected(), self.config.topics.events, packed, per_message)
         given.raise_first(refused, 0, "" if given.is_one else _OTHERS_SENT)
@@ -269,7 +269,7 @@ class Client:
         return self._encoder[1]
 
     @contextmanager
-    def _turn_to_send(self, patience_s: float) -> Iterator[float]:
+    def _sending_alone(self, patience_s: float) -> Iterator[float]:
         """Gives the patience that is left after waiting for other threads."""
         self._leave_parent()
         deadline_s = time.monotonic() + patience_s

@@ -11,7 +11,7 @@ from ..errors import NoModelError
 from .arrays import Floats
 from .decisions import BestClass, Decisions
 from .delta import Delta
-from .families.family import NOT_WANTED, Family, ModelOptions, Scorer, Scores
+from .families.family import NOT_WANTED, AddScores, Family, ModelOptions, Scores
 from .rows import Rows
 from .state import State
 from .table.budget import pruning
@@ -35,7 +35,7 @@ class _Computed:
         return [self._labels[c] for c in self.terms.order.tolist()]
 
     @cached_property
-    def scorers(self) -> list[Scorer]:
+    def adders(self) -> list[AddScores]:
         alike: dict[type[Family[Any, Any]], Families] = {}
         for name, family in self.families.items():
             alike.setdefault(type(family), {})[name] = family
@@ -46,7 +46,7 @@ class Model:
     def __init__(
         self, settings: Settings, options: ModelOptions | None = None, state: State | None = None
     ) -> None:
-        """Given another model's `state`, it reads the same sums, and is good until they change."""
+        """Given another model's `state`, it shares those sums, and must not be used once they change."""
         self.settings, self._options = settings, options or ModelOptions()
         self.state = state or State(settings.model)
         """The sums as they were learned."""
@@ -149,8 +149,8 @@ class Model:
             by_class, known = np.empty((count, len(pi))), np.zeros(count, np.int64)
             by_class[:] = pi
             scores = Scores(by_class, known, np.zeros(count) if joint else NOT_WANTED)
-            for score in current.scorers:
-                score(rows, first, first + count, scores)
+            for add in current.adders:
+                add(rows, first, first + count, scores)
             if np.count_nonzero(known) < count:
                 by_class[known == 0] -= terms.tilt
             yield slice(first, first + count), scores

@@ -108,11 +108,11 @@ class Rotation:
     """Deals messages without a key to the partitions in runs, which cost far less than single messages."""
 
     def __init__(self) -> None:
-        self._turns: dict[str, int] = {}
+        self._dealt: dict[str, int] = {}
 
     def deal(self, topic: str, count: int, partitions: int) -> Iterator[tuple[int, slice]]:
-        turn = self._turns.get(topic) or random.randrange(partitions)
+        dealt = self._dealt.get(topic) or random.randrange(partitions)
         length = max(_SHORTEST_RUN, -(-count // partitions))
         for start in range(0, count, length):
-            self._turns[topic] = turn = turn + 1
-            yield turn % partitions, slice(start, start + length)
+            self._dealt[topic] = dealt = dealt + 1
+            yield dealt % partitions, slice(start, start + length)

@@ -47,6 +47,10 @@ class Topic:
     end_offsets: Offsets
     """Where a reader of committed messages has caught up."""
 
+    def qualified(self, name: str) -> str:
+        """As "name/id", which is how the store tells it from an earlier topic of the same name."""
+        return f"{name}/{self.id}"
+
 
 class Reassigned(Exception):
     """The group moved partitions. The consumer now holds `partitions`, and is silent until `seek`."""

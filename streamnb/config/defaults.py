@@ -20,9 +20,9 @@ def fitted(
 ) -> Config:
     """The configuration as it applies to a model that folds in this way. What it sets itself stays as it is.
 
-    One that names no fields takes the model's, and with them all the `published` settings that it leaves
-    out, so that a merger which was given no configuration changes nothing. But a model with the default
-    fields may be its own, and if it `publishes`, taking a setting out must then undo it.
+    One that names no fields takes the model's, and all the `published` settings that it leaves out, so that
+    a merger with no configuration changes nothing. The exception is a process that `publishes` a model with
+    the default fields: that model may have come from this configuration, so removing a setting must undo it.
     """
     if (written := config._written) is None:
         return config
@@ -62,7 +62,10 @@ def _stored_fields(fold_settings: dict[str, Any]) -> dict[str, dict[str, Any]]:
 def _field(
     name: str, written: str | dict[str, Any], stored: dict[str, Any], families: list[str]
 ) -> dict[str, Any]:
-    """As written, if that counts in the stored way or nothing does. `families` are tried before the others."""
+    """A field's table, filled in until it folds as the stored one does, or as written if it cannot.
+
+    `families` are tried before the others.
+    """
     own = {"type": written} if isinstance(written, str) else dict(written)
     inherited = {key: value for key, value in stored.items() if (key, value) != ("source", name)}
     for table in [own, *({"family": one} | inherited | own for one in families + families_of(own["type"]))]:

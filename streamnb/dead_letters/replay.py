@@ -143,8 +143,8 @@ class Replay:
         """Of replays that run at once, each counts the letters that it notes first."""
         while marks:
             stored = zip(marks, self._store.get(SENT, list(marks)), strict=True)
-            cells = [(SENT, mark) for mark, value in stored if value is None]
+            items = [(SENT, mark) for mark, value in stored if value is None]
             with suppress(Conflict):
-                self._store.apply(Change(dict.fromkeys(cells), put=dict.fromkeys(cells, b"")))
-                self._counts.sent += len(cells)
+                self._store.apply(Change(dict.fromkeys(items), put=dict.fromkeys(items, b"")))
+                self._counts.sent += len(items)
                 return

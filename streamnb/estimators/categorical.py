@@ -112,7 +112,7 @@ class CategoricalNB(DiscreteNB):
 
     @lazy
     def _model(self) -> Model:
-        return self._learned.scorer(smoothing=np.atleast_1d(self._alpha), bins=self.n_categories_)
+        return self._learned.read_with(smoothing=np.atleast_1d(self._alpha), bins=self.n_categories_)
 
     def _by_feature(self, table: Floats) -> list[Floats]:
         return np.split(table, starts_of(self.n_categories_)[1:-1], axis=1)

@@ -78,7 +78,7 @@ class CountsNB(DiscreteNB):
 
     @lazy
     def _model(self) -> Model:
-        return self._learned.scorer(smoothing=np.atleast_1d(self._alpha))
+        return self._learned.read_with(smoothing=np.atleast_1d(self._alpha))
 
     @lazy
     def _slopes(self) -> Floats:

@@ -64,7 +64,7 @@ class GaussianNB(NaiveBayes):
 
     @lazy
     def _model(self) -> Model:
-        return self._learned.scorer(variance_share=self._variance_share)
+        return self._learned.read_with(variance_share=self._variance_share)
 
     def _variances(self, share: float) -> Floats:
-        return self._learned.scorer(variance_share=share).family(FIELD).other_parameters()["variance"]
+        return self._learned.read_with(variance_share=share).family(FIELD).other_parameters()["variance"]

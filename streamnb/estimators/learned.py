@@ -83,7 +83,7 @@ class Learned:
         keys, places, sums = self.model.state.cells_of(FIELD)
         return keys, np.argsort(self.places)[places], sums
 
-    def scorer(self, **options: Any) -> Model:
+    def read_with(self, **options: Any) -> Model:
         """A model whose scores are log likelihoods as scikit-learn has them, in the order of `classes`."""
         given = ModelOptions(order=self.places, prior=False, pools=False, **options)
         return Model(self.model.settings, given, self.model.state)

@@ -109,9 +109,9 @@ class FileSender:
 
     def _save(self, record: FileRecord) -> None:
         """Unless another `learn` has changed the record meanwhile."""
-        cell = FILES, record.key
+        item = FILES, record.key
         with suppress(Conflict):
-            self._store.apply(Change({cell: wire.encode(self.record)}, put={cell: wire.encode(record)}))
+            self._store.apply(Change({item: wire.encode(self.record)}, put={item: wire.encode(record)}))
         self.record = record
 
 

@@ -81,15 +81,15 @@ class Series:
         """False if another `learn` has added other rows first."""
         if not (len(rows) and self.is_complete):
             return True
-        cell, mark = (self._table, str(self._next_part)), (self._table, INCOMPLETE)
+        item, mark = (self._table, str(self._next_part)), (self._table, INCOMPLETE)
         if self.size + len(rows) > files.MOST_FINGERPRINTS:
             self._store.apply(Change(put={mark: b""}))
             return False
         part = SeriesPart.encode(self.sources[0], prints, rows["first"], rows["number"])
         try:
-            self._store.apply(Change({cell: None, mark: None}, None, ANY_LOG_BYTES, put={cell: part}))
+            self._store.apply(Change({item: None, mark: None}, None, ANY_LOG_BYTES, put={item: part}))
         except Conflict:
-            if self._store.get(self._table, [cell[1]]) != [part]:
+            if self._store.get(self._table, [item[1]]) != [part]:
                 return False
         self._next_part, self.size = self._next_part + 1, self.size + len(rows)
         return True

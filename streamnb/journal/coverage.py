@@ -28,7 +28,7 @@ class Coverage(Struct, frozen=True):
         return not any(first <= offset < end for first, end in self.unread.get(topic, {}).get(partition, ()))
 
     def reading(self, topic: str, offsets: dict[int, int], input: str = LABELED) -> "Coverage":
-        """With an input turned to this topic. Partitions that have never been read begin at these offsets."""
+        """With an input now reading this topic. Partitions that have never been read begin at these offsets."""
         new = {
             topic: {p: offset for p, offset in offsets.items() if p not in self.next_offsets.get(topic, {})}
         }

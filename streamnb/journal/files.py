@@ -36,7 +36,7 @@ class FileRecord(Struct):
     series: str
     """Names the table of fingerprints that all versions of the file share."""
     source: str
-    """Of the rows that no other version has. Appending to a file does not change it."""
+    """The source of the rows that no other version has. Appending to a file does not change it."""
     started_s: float
     opening: list[int]
     """Checksums of the first rows, by which another version of the file is recognised."""

@@ -36,7 +36,7 @@ class SourceFile(Struct, frozen=True, omit_defaults=True):
     size: _Number
     digest: _Name
     source: _Name
-    """Of those of its rows that no other version of the file has."""
+    """The source of the rows that no other version of the file has."""
     model: str
     columns_digest: str = ""
     """Empty unless the file is a table. Other files' events are sent whole."""

@@ -31,10 +31,10 @@ class Positions:
             # In this order, no offset that another trainer stores meanwhile can lie past the topic's end.
             header = self._journal.open(self._config.model.fold_settings())
             topic = self._backend.topic(name)
-            identity = f"{name}/{topic.id}"
+            qualified = topic.qualified(name)
             if header.topic is None:
-                self._journal.adopt(header, identity, self._first_starts(topic))
-            elif header.topic != identity:
+                self._journal.adopt(header, qualified, self._first_starts(topic))
+            elif header.topic != qualified:
                 was = header.topic.partition("/")[0]
                 change = (
                     f"{name} has been deleted and made again"
@@ -45,16 +45,16 @@ class Positions:
                 starts = topic.first_offsets if was == name else start_offsets(self._config, topic)
                 # In a topic that it has read before, it goes on where it stopped.
                 self._journal.adopt(
-                    header, identity, {} if identity in header.coverage.next_offsets else starts
+                    header, qualified, {} if qualified in header.coverage.next_offsets else starts
                 )
             elif added := topic.end_offsets.keys() - header.offsets.keys():
-                self._journal.adopt(header, identity, dict.fromkeys(added, 0))
+                self._journal.adopt(header, qualified, dict.fromkeys(added, 0))
             elif missing := gaps(name, topic, header.offsets):
                 # Another trainer may have read on before retention came by.
                 if (now := self._journal.header()) and now.offsets == header.offsets:
                     self._gap("; ".join(missing.values()))
                     start = {partition: header.offsets[partition] for partition in missing}
-                    self._bridge(header, identity, start, bridged(topic, start))
+                    self._bridge(header, qualified, start, bridged(topic, start))
             else:
                 return header
 

@@ -45,11 +45,11 @@ def plan_restore(
     topic, coverage = backend.broker.topic(labeled), snapshot.coverage
     notes = [f'return to "{name}": {snapshot.examples:,} examples as of {moment(snapshot.created_s)}']
     if replay and coverage.topics:
-        if not topic or coverage.topics[LABELED] != (identity := f"{labeled}/{topic.id}"):
+        if not topic or coverage.topics[LABELED] != (qualified := topic.qualified(labeled)):
             missing = f"{labeled} is not the topic that the snapshot learned from, or has been made again"
         else:
-            coverage = coverage.reading(identity, dict.fromkeys(topic.end_offsets, 0))
-            missing = "; ".join(gaps(labeled, topic, coverage.next_offsets[identity]).values())
+            coverage = coverage.reading(qualified, dict.fromkeys(topic.end_offsets, 0))
+            missing = "; ".join(gaps(labeled, topic, coverage.next_offsets[qualified]).values())
         if missing:
             raise GapError(f'cannot replay from "{name}": {missing}. --no-replay restores the counts alone.')
     else:
@@ -85,7 +85,7 @@ def plan_reset(
     header, labeled = backend.journal.header(), backend.config.topics.labeled
     coverage, count = Coverage(), 0
     if topic := backend.broker.topic(labeled):
-        coverage = coverage.reading(f"{labeled}/{topic.id}", topic.first_offsets)
+        coverage = coverage.reading(topic.qualified(labeled), topic.first_offsets)
         count = remaining(topic.first_offsets, topic.end_offsets)
     notes = [f"learn again from the {count:,} messages that {labeled} holds"]
     starts = header.start_offsets.items() if header else ()
@@ -114,7 +114,7 @@ def carry_out(backend: Backend, plan: Replacement) -> Snapshot | None:
     """Returns the snapshot of what was there before."""
     if not plan.coverage.topics:
         topic = backend.topic(labeled := backend.config.topics.labeled)
-        plan = replace(plan, coverage=plan.coverage.reading(f"{labeled}/{topic.id}", topic.first_offsets))
+        plan = replace(plan, coverage=plan.coverage.reading(topic.qualified(labeled), topic.first_offsets))
     before = _snapshot_before(backend, plan.verb)
     try:
         generations.begin(backend.journal, plan)
@@ -160,7 +160,7 @@ def _union(store: Store, carried: Carried) -> Change:
                 rows = RowSet.decode(stored)
                 rows.add(RowSet.decode(value).edges)
                 put[table, key] = rows.encode()
-    return Change({cell: expect[cell] for cell in put}, put=put)
+    return Change({item: expect[item] for item in put}, put=put)
 
 
 def _require_same_folding(config: Config, fold_settings: dict[str, object], where: str) -> None:
@@ -184,11 +184,11 @@ def _today(backend: Backend, header: Header | None) -> Coverage:
     if not (topic := backend.broker.topic(labeled)):
         return Coverage()
     offsets = start_offsets(config, topic) | backend.broker.committed(config.groups.trainers, labeled)
-    return Coverage().reading(f"{labeled}/{topic.id}", offsets)
+    return Coverage().reading(topic.qualified(labeled), offsets)
 
 
 def _joining(coverage: Coverage, today: Coverage) -> Coverage:
-    """That of counts which go on from where trainers are today, and never see what lies between."""
+    """The coverage moved to where trainers are today, with all that lies between marked as unread."""
     starts = overlaid(coverage.start_offsets, today.start_offsets)
     return replace(coverage.passing_to(today.next_offsets), topics=today.topics, start_offsets=starts)
 
@@ -201,7 +201,7 @@ def _skips(since_s: float | None, until_s: float | None, coverage: Coverage) -> 
     until_s = now_s if until_s is None else until_s
     if (latest_s := max(since_s or 0, until_s)) > now_s + _CLOCK_SLACK_S:
         raise ConfigError(
-            f"the stretch to skip reaches {moment(latest_s)}, but it is now {moment(now_s)}, so labels that "
+            f"the period to skip reaches {moment(latest_s)}, but it is now {moment(now_s)}, so labels that "
             "are yet to come would be left out. A time without a zone is UTC: add yours, such as +02:00."
         )
     until_ms = int(1000 * until_s)
@@ -209,7 +209,7 @@ def _skips(since_s: float | None, until_s: float | None, coverage: Coverage) -> 
         return [Skip(None, until_ms, coverage.next_offsets[t], t) for t in coverage.topics.values()]
     if since_s > until_s:
         raise ConfigError(
-            f"the stretch to skip begins at {moment(since_s)}, after its end at {moment(until_s)}"
+            f"the period to skip begins at {moment(since_s)}, after its end at {moment(until_s)}"
         )
     return [Skip(int(1000 * since_s), until_ms)]
 

@@ -204,7 +204,7 @@ class Resolver:
         return _LookUp(entries, histories, unknown, refused, encoded, events, labeled)
 
     def _learned(self, labels: list[CommittedLabel], header: Header) -> CommittedLabel | None:
-        """The one that the model counts: the latest of its own generation, or of a snapshot that it came from."""
+        """The label that the model counts: the latest from this generation, or from the snapshot it restored."""
         counted = [
             one
             for one in labels

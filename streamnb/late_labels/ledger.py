@@ -93,8 +93,8 @@ def write_histories(histories: Mapping[str, bytes], entries: Mapping[str, list[L
     expect, put, one_event = {}, {}, {}
     for key, history in histories.items():
         for entry in entries[key]:
-            cell = _histories(entry.period), key
-            expect[cell], put[cell] = entry.history, history
+            item = _histories(entry.period), key
+            expect[item], put[item] = entry.history, history
             one_event[entry.period] = key, entry.event
     # Each period must still have its events. If it has just expired, nothing would ever drop what this writes.
     expect |= {(_events(period), key): event for period, (key, event) in one_event.items()}

@@ -158,9 +158,9 @@ class LateLabels:
         here. This counter for each partition does.
         """
         self._commit_counts |= counts
-        cells = {(LABEL_COMMITS, f"{self._header.generation}:{p}"): count for p, count in counts.items()}
-        expect = {cell: b"%d" % (count - 1) if count > 1 else None for cell, count in cells.items()}
-        return Change(expect, put={cell: b"%d" % count for cell, count in cells.items()})
+        items = {(LABEL_COMMITS, f"{self._header.generation}:{p}"): count for p, count in counts.items()}
+        expect = {item: b"%d" % (count - 1) if count > 1 else None for item, count in items.items()}
+        return Change(expect, put={item: b"%d" % count for item, count in items.items()})
 
 
 def _refuse(intake: Intake, refusals: list[tuple[_WaitingMessage, LateLabel, Refusal]]) -> None:

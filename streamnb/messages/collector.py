@@ -22,7 +22,7 @@ class Flawed(NamedTuple):
 
 
 Values = Sequence[bytes | None]
-Contents = list[Any]
+MessageContents = list[Any]
 """For each message: a record, a list of records, or a Flawed."""
 _KeyValues = list[tuple[Any, ...]]
 
@@ -39,7 +39,9 @@ class Collector:
         """For each message that is not one event, the number of its events and refusals."""
         self._unreadable: list[PlacedRefusal] = []
 
-    def add(self, values: Values, contents: Contents, as_sent: Callable[[], Contents] | None = None) -> None:
+    def add(
+        self, values: Values, contents: MessageContents, as_sent: Callable[[], MessageContents] | None = None
+    ) -> None:
         """If decoding turned the numbers into floats, `as_sent` decodes the same messages again without that."""
         columns, numeric = self._by_key(values, contents), len(self._numeric)
         self._messages += len(contents)
@@ -59,9 +61,9 @@ class Collector:
     def decoded(self, is_json: Bools) -> Decoded:
         events = Events(range(self._count), self._lookup, self._converted)
         empty_lists = [message for message, length in self._lengths.items() if not length]
-        return Decoded(events, *self._origins(), is_json, empty_lists, self._unreadable, {})
+        return Decoded(events, *self._messages_and_places(), is_json, empty_lists, self._unreadable, {})
 
-    def _by_key(self, values: Values, contents: Contents) -> _KeyValues:
+    def _by_key(self, values: Values, contents: MessageContents) -> _KeyValues:
         """Each key's values, or nothing if there are no events. Notes the messages that are not one event."""
         with suppress(TypeError):
             return list(zip(*map(astuple, contents), strict=False))
@@ -80,7 +82,7 @@ class Collector:
                 self._unreadable.append(PlacedRefusal(message, index, "decode", refusal))
         return list(zip(*map(astuple, records), strict=False))
 
-    def _origins(self) -> tuple[Ints, Ints]:
+    def _messages_and_places(self) -> tuple[Ints, Ints]:
         """Each event's message, and its place in its list."""
         count, listed = self._messages, list(self._lengths)
         if not listed:

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ..config.service import Config
-from .collector import Collector, Contents, Flawed, Values
+from .collector import Collector, Flawed, MessageContents, Values
 from .decoded import Decoded
 from .events import keys_read, read_once
 from .other_formats import OtherFormats
@@ -104,7 +104,7 @@ class Decoder:
             first = stop
         return collector.decoded(as_json)
 
-    def _typed_contents(self, values: Sequence[Any]) -> Contents | None:
+    def _typed_contents(self, values: Sequence[Any]) -> MessageContents | None:
         """The quick form of `_contents`, with numbers as floats. None if encodings are mixed or any is unreadable."""
         with suppress(*_UNREADABLE):
             # Joining is quicker than adding up the lengths.
@@ -112,8 +112,8 @@ class Decoder:
                 return list(map(self._typed.decoders[is_json(values[0])], values))
         return None
 
-    def _contents(self, values: Sequence[Any]) -> Contents:
-        contents: Contents = []
+    def _contents(self, values: Sequence[Any]) -> MessageContents:
+        contents: MessageContents = []
         shape, most_bytes = self._untyped, self._limits.message_bytes
         rest = iter([value if shape.usable and len(value or b"") <= most_bytes else b"" for value in values])
         while len(contents) < len(values):

@@ -145,7 +145,7 @@ class Checks:
         found = [*self._rights("group", group, "READ")]
         if key == "trainers":
             offsets = self._resumed_from()
-            if self._header and self._header.topic not in (None, f"{name}/{topic.id}"):
+            if self._header and self._header.topic not in (None, topic.qualified(name)):
                 found.append(
                     _failure(
                         f"{name} is not the topic that the model has learned from, which was deleted or has "

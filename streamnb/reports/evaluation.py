@@ -30,12 +30,12 @@ HELD_OUT_EVERY = 5
 class Evaluation:
     """Each method that takes events returns those that it refused."""
 
-    def __init__(self, settings: Settings, seed: int = 0) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.model = Model(settings)
-        self._encoder = Encoder(settings, seed)
+        self._encoder = Encoder(settings, seed=0)
         self._registry = Registry(settings.limits.classes)
         self._tally = Tally()
-        self._random = random.Random(seed)
+        self._random = random.Random(0)
         self._seen: Counter[str] = Counter()
         self._next_held: dict[str, int] = {}
         self._held = tempfile.TemporaryFile()  # noqa: SIM115

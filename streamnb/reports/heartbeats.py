@@ -18,7 +18,7 @@ STALE_AFTER_S = 10.0
 # Well past stale, so that a worker whose clock runs ahead does not sweep the living.
 _SWEPT_AFTER_S = 60.0
 
-State = Literal["starting", "active", "standby", "waiting", "stuck"]
+WorkerState = Literal["starting", "active", "standby", "waiting", "stuck"]
 
 
 class Heartbeat(Struct, frozen=True):
@@ -27,7 +27,7 @@ class Heartbeat(Struct, frozen=True):
     host: str
     pid: int
     release: str
-    state: State
+    state: WorkerState
     """A worker is waiting while a server is away or full, or as a scorer without a model."""
     version: int
     """Of the model in its memory. A trainer has none, and says 0."""

@@ -12,7 +12,7 @@ from streamnb.errors import ConfigError
 
 from .app import FILE_FLAGS, AsJson, Invocation, command
 from .inputs import Inputs
-from .terminal import emit, printable, say, show
+from .terminal import emit, grid, printable, say, show, warn
 
 _CLASSES_SHOWN = 30
 
@@ -50,7 +50,7 @@ def evaluate(
         for chunk in inputs.chunks(path):
             chunk.refuse(take(Events.of(chunk.events)))
             labels.count(Events.of(chunk.events), call.config.settings, rows_by_label)
-    inputs.warn(labels.lookalikes(seen[0]) + labels.unknown(seen[-1], seen[0]))
+    warn(labels.lookalikes(seen[0]) + labels.unknown(seen[-1], seen[0]))
     report = msgspec.to_builtins(evaluation.report())
     if as_json:
         emit([report])
@@ -60,22 +60,19 @@ def evaluate(
 
 
 def report_rows(report: dict[str, Any], basis: str) -> Iterator[tuple[str, str]]:
-    yield "measured on", printable(basis)
+    yield "measured on", basis
     yield "accuracy", f"{report['accuracy']:.1%}  (always the commonest class: {report['baseline']:.1%})"
     yield "macro F1", f"{report['macro_f1']:.3f}"
     yield "log loss", f"{report['log_loss']:.3f}"
     yield "calibration error", f"{report['ece']:.3f}"
     for place, confusion in enumerate(report["confusions"][:5]):
         mistake = f"{confusion['label']} taken for {confusion['predicted']}: {confusion['rows']:,}"
-        yield "" if place else "confusions", printable(mistake)
+        yield "" if place else "confusions", mistake
 
 
 def _show(report: dict[str, Any], basis: str) -> None:
     from rich.table import Column, Table
 
-    figures = Table.grid(Column(style="bold"), Column(), padding=(0, 2))
-    for row in report_rows(report, basis):
-        figures.add_row(*row)
     numbers = [Column(name, justify="right") for name in ("rows", "precision", "recall", "F1")]
     classes = Table("class", *numbers, box=None, pad_edge=False)
     weakest = sorted(report["classes"].items(), key=lambda item: item[1]["f1"])
@@ -83,4 +80,4 @@ def _show(report: dict[str, Any], basis: str) -> None:
         scores = [f"{own[key]:.3f}" for key in ("precision", "recall", "f1")]
         classes.add_row(printable(label), f"{own['rows']:,}", *scores)
     rest = [f"and {len(weakest) - _CLASSES_SHOWN:,} that do better"] * (len(weakest) > _CLASSES_SHOWN)
-    show(figures, "", classes, *rest)
+    show(grid(report_rows(report, basis)), "", classes, *rest)

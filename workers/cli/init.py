@@ -10,7 +10,7 @@ import typer
 from streamnb.errors import ConfigError
 
 from .app import FILE_FLAGS, Invocation, command
-from .terminal import say
+from .terminal import say, warn
 
 if TYPE_CHECKING:
     from streamnb.files.infer.inference import Inference
@@ -42,8 +42,7 @@ def init(
             out.write(found.toml)
     except OSError as error:
         raise ConfigError(f"{target} cannot be written: {error.strerror}") from None
-    for warning in found.warnings:
-        say(f"warning: {warning}")
+    warn(found.warnings)
     _describe(found, target)
     rest = shlex.join(["FILE" if file == "-" else file, *(["--config", call.path] if call.path else [])])
     say(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from .terminal import progress, say
+from .terminal import progress, say, warn
 
 if TYPE_CHECKING:
     from streamnb.config.service import Config
@@ -28,11 +28,6 @@ class Inputs:
         self._config, self._labeled, self._keep_columns = config, labeled, keep_columns
         self.accepted = self.refused = 0
 
-    @staticmethod
-    def warn(warnings: Iterable[str]) -> None:
-        for warning in warnings:
-            say(f"warning: {warning}")
-
     def chunks(self, path: str, show_progress: bool = True) -> Generator["Chunk", None, None]:
         from streamnb.files.read.reader import read
         from streamnb.files.read.source import display_name
@@ -43,7 +38,7 @@ class Inputs:
         chunks = read(path, config.files, config.model, labeled, self._keep_columns, late_labels=late_labels)
         with progress(name, show_progress) as show:
             for chunk in chunks:
-                self.warn(chunk.warnings)
+                warn(chunk.warnings)
                 yield chunk
                 for line, reason in chunk.refused[: max(_ROWS_REPORTED - self.refused, 0)]:
                     say(f"{name}, line {line}: {reason}")
@@ -52,7 +47,7 @@ class Inputs:
                 show(chunk.done_bytes, chunk.total_bytes, f"{self.accepted:,} rows")
         if self.accepted + self.refused == rows_before:
             past = f" past the {config.files.skip:,} lines that skip drops" if config.files.skip else ""
-            self.warn([f"{name} has no rows{past}."])
+            warn([f"{name} has no rows{past}."])
 
     def finish(self) -> None:
         """Exit with status 1 if any row was refused."""

@@ -14,7 +14,7 @@ from streamnb.errors import ConfigError, StreamnbError, UnavailableError
 
 from .app import FILE_FLAGS, Files, Invocation, command
 from .inputs import Inputs
-from .terminal import progress, say
+from .terminal import progress, say, warn
 
 if TYPE_CHECKING:
     from streamnb.files.sending import FileSender
@@ -77,7 +77,7 @@ def learn(
         summary = backend.journal.summary()
     if not (inputs.accepted or inputs.refused or sender.files):
         raise StreamnbError("there was nothing to learn")
-    inputs.warn(labels.lookalikes(summary.classes))
+    warn(labels.lookalikes(summary.classes))
     say(
         f"learned {counted(sender.sent, 'row')}; version {summary.version} has "
         f"{counted(summary.examples, 'example')}, {counted(len(summary.classes), 'class', 'classes')} "
@@ -98,7 +98,7 @@ def _settled(backend: "Backend") -> "Header":
 
 
 def _drop_unused_fields(backend: "Backend") -> None:
-    """A `learn` that failed before its first row, as one before `init` does, must not bind the next one."""
+    """A `learn` that failed before its first row, as one before `init` does, must not fix the model's fields."""
     from streamnb.journal import rollback
     from streamnb.reports.heartbeats import live_workers
 
@@ -191,7 +191,7 @@ class _Sender:
 
 
 def _wait(backend: "Backend", check: Callable[[], None], is_last: bool) -> None:
-    """For the whole model at last, and before that only for the trainers."""
+    """Until trainers have read the topic or, if `is_last`, until a version has it all."""
     from streamnb.ingest.wait import until_learned
 
     most, may_warn = 0, not backend.is_embedded

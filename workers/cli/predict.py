@@ -11,7 +11,7 @@ from streamnb.errors import ConfigError
 
 from .app import FILE_FLAGS, Files, Invocation, command
 from .inputs import Inputs
-from .terminal import emit, say
+from .terminal import emit, say, warn
 
 if TYPE_CHECKING:
     from streamnb.journal.backend import Backend
@@ -65,9 +65,9 @@ def predict(
                     sys.stdout.flush()
                 else:
                     emit(answers.predictions)
-    inputs.warn(labels.unknown(rows_by_label, classes))
+    warn(labels.unknown(rows_by_label, classes))
     if dropped := table.writer.dropped:
-        inputs.warn([f"the output lacks the columns {listed(dropped)}, which the first rows did not have."])
+        warn([f"the output lacks the columns {listed(dropped)}, which the first rows did not have."])
     inputs.finish()
 
 

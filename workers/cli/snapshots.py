@@ -16,7 +16,7 @@ SkipUntil = Annotated[
     str | None, typer.Option(metavar="TIME", help="Leave out messages up to this time. [default: now]")
 ]
 ForgetSkips = Annotated[
-    bool, typer.Option("--forget-skips", help="Replay the stretches that restores have left out.")
+    bool, typer.Option("--forget-skips", help="Replay the periods that restores have left out.")
 ]
 
 

@@ -14,7 +14,7 @@ from ..runtime.exit_status import FAILED, MISCONFIGURED
 from ..runtime.signals import StopSignal
 from .app import AsJson, Invocation, command
 from .evaluate import report_rows
-from .terminal import emit, live, printable, say, show
+from .terminal import emit, grid, live, printable, say, show
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -36,7 +36,7 @@ def status(
     with call.backend() as backend:
         readings = _readings(backend, watch)
         if watch and not as_json and sys.stdout.isatty():
-            live(view(facts) if isinstance(facts, dict) else printable(facts) for facts in readings)
+            live(grid(_rows(facts)) if isinstance(facts, dict) else printable(facts) for facts in readings)
             return
         for facts in readings:
             if isinstance(facts, str):
@@ -44,7 +44,7 @@ def status(
             elif as_json:
                 emit([facts])
             else:
-                show(view(facts), *[""] * watch)
+                show(grid(_rows(facts)), *[""] * watch)
 
 
 @command()
@@ -75,15 +75,6 @@ def _readings(backend: "Backend", watch: bool) -> Iterator[dict[str, Any] | str]
             yield f"waiting: {error}"
         if not stop or stop.wait(_WATCH_PERIOD_S):
             return
-
-
-def view(facts: dict[str, Any]) -> "Table":
-    from rich.table import Column, Table
-
-    table = Table.grid(Column(style="bold"), padding=(0, 2))
-    for name, value in _rows(facts):
-        table.add_row(name, printable(value) if isinstance(value, str) else value)
-    return table
 
 
 def _rows(facts: dict[str, Any]) -> Iterator[tuple[str, "str | Table"]]:

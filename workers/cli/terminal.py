@@ -19,6 +19,7 @@ from ..runtime import exit_status
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.table import Table
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _JSON = msgspec.json.Encoder()
@@ -37,6 +38,11 @@ def say(line: str, level: int = logging.INFO) -> None:
         _LOG.handle(_LOG.makeRecord(_LOG.name, level, "", 0, line.removeprefix("streamnb: "), (), None))
     else:
         _write(printable(line))
+
+
+def warn(texts: Iterable[str]) -> None:
+    for text in texts:
+        say(f"warning: {text}")
 
 
 @contextmanager
@@ -68,6 +74,16 @@ def show(*renderables: Any) -> None:
         _console().print(renderable)
 
 
+def grid(rows: Iterable[tuple[str, "str | Table"]]) -> "Table":
+    """Names in bold, each beside its value."""
+    from rich.table import Column, Table
+
+    table = Table.grid(Column(style="bold"), padding=(0, 2))
+    for name, value in rows:
+        table.add_row(name, printable(value) if isinstance(value, str) else value)
+    return table
+
+
 def live(frames: Iterable[Any]) -> None:
     """As `show`, on a terminal, with each in the place of the last."""
     from rich.live import Live
@@ -77,7 +93,7 @@ def live(frames: Iterable[Any]) -> None:
             display.update(frame, refresh=True)
 
 
-class _Lines(logging.Handler):
+class _TextLines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         _write(printable(_TEXT.format(record)))
 
@@ -104,7 +120,7 @@ def _write(line: str) -> None:
 
 def start_logging(level: int, as_json: bool = False) -> None:
     """With `as_json`, whatever Python would write to standard error becomes one JSON object a line."""
-    handler = _JsonLines() if as_json else _Lines()
+    handler = _JsonLines() if as_json else _TextLines()
     _LOG.handlers, _LOG.propagate = [handler], False
     _LOG.setLevel(level)
     if as_json:

@@ -20,9 +20,9 @@ _WORDS_PER_TICKET = 12
 class Tickets:
     """Most of a ticket's evidence is rare invented jargon, so a model goes on improving for a long time."""
 
-    def __init__(self, seed: int = 0, jargon_per_class: int = 30_000, topical_share: float = 0.04) -> None:
+    def __init__(self, jargon_per_class: int = 30_000, topical_share: float = 0.04) -> None:
         self._topical_share = topical_share
-        self._random = np.random.default_rng(seed)
+        self._random = np.random.default_rng(0)
         self.labels = list(_TOPICS)
         self._topical = np.array([words.split() for words in _TOPICS.values()], object)
         self._filler = np.array(_FILLER.split(), object)

@@ -62,7 +62,7 @@ class Checkpointer:
         return self._writing is not None
 
     def merged(self, deltas: list[Delta], changes: list[CarriedChanges], size_bytes: int) -> None:
-        """These made the next version."""
+        """Tell a checkpoint that is being written what the version just published has added."""
         if writing := self._writing:
             writing.chunks.merged(deltas, changes)
             writing.version += 1

@@ -86,7 +86,7 @@ class Vitals:
         self._version, self._active = version, active
 
     @property
-    def state(self) -> heartbeats.State:
+    def state(self) -> heartbeats.WorkerState:
         if time.monotonic() - self._beat_s > self._stuck_after_s:
             return "stuck"
         if not self._ready:

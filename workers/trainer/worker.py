@@ -177,7 +177,7 @@ class Trainer(Worker):
         self.vitals.finished(intake.accepted, started_s, intake.labeled.rows, refusals)
 
     def _append(self, run: _Run, commit: Commit, writes: list[Write]) -> None:
-        """The batch need not be read again if a conflict was only over cells that the filters can read afresh."""
+        """The batch need not be read again if a conflict was only over values that the filters can read afresh."""
         start, sizes = {run.header.topic or "": run.next_offsets}, run.registry.sizes
         change, limit = _joined(writes), self.config.merger.max_log_bytes
         while True:

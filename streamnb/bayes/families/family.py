@@ -76,7 +76,7 @@ class Scores(Struct, frozen=True):
         )
 
 
-Scorer = Callable[[Rows, int, int, Scores], None]
+AddScores = Callable[[Rows, int, int, Scores], None]
 """Adds the scores of the rows from the first index up to the second."""
 
 S = TypeVar("S", bound=Sums)
@@ -131,7 +131,7 @@ class Family(ABC, Generic[S, T]):
         """Add each row's log likelihood times `weight`, and count its known features."""
 
     @classmethod
-    def score_together(cls, fields: Mapping[str, Self]) -> Scorer:
+    def score_together(cls, fields: Mapping[str, Self]) -> AddScores:
         """Score all of a model's fields that have this family."""
 
         def score(rows: Rows, first: int, stop: int, scores: Scores) -> None:

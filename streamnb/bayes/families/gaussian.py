@@ -12,7 +12,7 @@ from ..arrays import Floats, Ints, Keys, bounded, inline, kernel
 from ..rows import Column, MatrixRows, Rows
 from ..sample import LeftOut
 from ..sums import FieldDelta, Folding
-from .family import VARIANCE_SHARE, Family, FieldTerms, Scorer, Scores
+from .family import VARIANCE_SHARE, AddScores, Family, FieldTerms, Scores
 from .moments import MomentDelta, Moments, fold_moments
 
 MIN_VARIANCE = 1e-100
@@ -86,12 +86,12 @@ class Gaussian(Family[Moments, GaussianTerms]):
         )  # fmt: skip
 
     @classmethod
-    def score_together(cls, fields: Mapping[str, Self]) -> Scorer:
+    def score_together(cls, fields: Mapping[str, Self]) -> AddScores:
         """The fields of one number each take one kernel call between them."""
         by_column, classes = super().score_together, next(iter(fields.values())).reading.class_count
 
         @lru_cache(maxsize=4)
-        def prepared(names: tuple[str, ...]) -> tuple[tuple[Floats, Floats, Floats, Floats], Scorer]:
+        def prepared(names: tuple[str, ...]) -> tuple[tuple[Floats, Floats, Floats, Floats], AddScores]:
             mean, variance = np.zeros((2, len(names), classes))
             calibrations = np.zeros((len(names), 2))
             for at, field in enumerate(map(fields.get, names)):

@@ -70,7 +70,7 @@ class Sparse(Family[Table, SparseTerms]):
         return self.sums.size > 0
 
     def _smoothing(self) -> float:
-        """As the settings and options give it. The least, if each feature has its own."""
+        """The field's smoothing, or if each feature has its own, the least of those."""
         model, given = self.reading.model, self.reading.options.smoothing
         own = model.fields[self.name].smoothing if given is None else float(given.min())
         return max(model.smoothing if own is None else own, MIN_SMOOTHING)

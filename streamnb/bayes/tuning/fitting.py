@@ -37,7 +37,7 @@ _PRUNED_SHARE = 0.1
 
 
 def is_due(model: Model) -> bool:
-    """Whether a tenth of the rows have changed since the last fit, or the thinnest class's share has by far."""
+    """Whether a tenth of the rows have changed since the last fit, or the smallest class's share has changed a lot."""
     state, tuning = model.view, model.tuning
     if not model.tunable:
         return False

@@ -32,7 +32,7 @@ class Tuning(Struct, frozen=True):
     def holds_back(self, class_weights: Floats) -> Bools:
         """The classes that are far thinner than any that the blends were fitted on.
 
-        A blend may give such a class every event, so it gets none until the next tuning, which it makes due.
+        A blend may give such a class every event, so it gets none until the next tuning, which is then due.
         """
         thin: Bools = class_weights < self.thinnest / THINNER * class_weights.sum()
         return thin & (class_weights > 0) if self.blends else np.zeros_like(thin)

@@ -74,7 +74,7 @@ class EmbeddedConsumer:
         self._assigned: list[int] = []
         self._positions: Offsets = {}
         self._paused = True
-        self._turn = 0
+        self._reads = 0
         self._check_group_at = 0.0
         self._busy_at = time.monotonic()
 
@@ -136,8 +136,8 @@ class EmbeddedConsumer:
                         f"offset {ends[partition]}, so it has no offset {self._positions[partition]}"
                     )
             # A different partition goes first each time, so that a backlog in one starves no other.
-            self._turn += 1
-            first = self._turn % (len(behind) or 1)
+            self._reads += 1
+            first = self._reads % (len(behind) or 1)
             for partition in behind[first:] + behind[:first]:
                 # Closing this generator closes the cursor too.
                 yield from sql.execute(_ROWS_AFTER, (self._topic, partition, self._positions[partition]))

@@ -11,7 +11,7 @@ from .plan import ReadPlan
 
 _NOT_JSON = 'not JSON. Write a list such as [1, 0, 2] or a map such as {"a": 1}.'
 
-_Values = dict[str, list[Any]]
+_ByColumn = dict[str, list[Any]]
 
 
 class CellConverter:
@@ -26,7 +26,9 @@ class CellConverter:
         # Spreadsheets delimit with semicolons in the countries where 1.234 means 1234.
         self._expects_points = delimiter != ";"
 
-    def convert(self, columns: dict[str, list[str]], lines: Sequence[int]) -> tuple[_Values, dict[int, str]]:
+    def convert(
+        self, columns: dict[str, list[str]], lines: Sequence[int]
+    ) -> tuple[_ByColumn, dict[int, str]]:
         """The values of each column, and the reason for each row that has a bad cell."""
         bad: dict[int, str] = {}
         self._settle_marks(columns, lines)

@@ -12,31 +12,31 @@ from ...errors import ConfigError, StreamnbError
 from .cells import CellConverter
 from .chunk import CHUNK_ROWS, Chunk, cells_of, events_of, rows_of
 from .plan import ReadPlan, root
-from .source import Source
+from .source import InputFile
 
 MAGIC = b"PAR1\x15"
 _CHUNK_BYTES = 2 << 20
 _CHUNK_CELLS = 500_000
 
 
-def read_parquet(source: Source, blocks: Iterable[bytes], plan: ReadPlan) -> Iterator[Chunk]:
+def read_parquet(opened: InputFile, blocks: Iterable[bytes], plan: ReadPlan) -> Iterator[Chunk]:
     try:
         import pyarrow.parquet
     except ImportError:
         raise ConfigError(f"{plan.file} is Parquet, which needs: pip install 'streamnb[parquet]'") from None
     # Parquet's index is at its end, so a pipe or a gzip file must be copied first.
-    in_place = source.is_regular and not source.zipped
+    in_place = opened.is_regular and not opened.zipped
     try:
-        with source.file if in_place else tempfile.TemporaryFile() as file:
+        with opened.file if in_place else tempfile.TemporaryFile() as file:
             if not in_place:
                 file.writelines(blocks)
             table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-            yield from _chunks(source, table, plan)
+            yield from _chunks(opened, table, plan)
     except (pyarrow.ArrowException, OSError, OverflowError, UnicodeError) as error:
         raise StreamnbError(f"{plan.file} cannot be read as Parquet: {error}") from None
 
 
-def _chunks(source: Source, table: Any, plan: ReadPlan) -> Iterator[Chunk]:
+def _chunks(opened: InputFile, table: Any, plan: ReadPlan) -> Iterator[Chunk]:
     header: list[str] = table.schema_arrow.names
     places = plan.places(header)
     roots = {root(key) for key in plan.kinds if key not in places}
@@ -50,7 +50,7 @@ def _chunks(source: Source, table: Any, plan: ReadPlan) -> Iterator[Chunk]:
     for batch in table.iter_batches(max(rows, 1), columns=needed, use_threads=False):
         lines = range(done + 1, done + batch.num_rows + 1)
         done += batch.num_rows
-        source.done_bytes = (source.total_bytes or 0) * done // count
+        opened.done_bytes = (opened.total_bytes or 0) * done // count
         columns = {key: batch.column(at if plan.keep_columns else header[at]) for key, at in places.items()}
         values = {key: _values(column) for key, column in columns.items()}
         for key in [key for key in columns if plan.kinds.get(key) == "label"]:

@@ -13,7 +13,7 @@ from . import json_events, parquet
 from .chunk import Chunk, Event, rows_of
 from .libsvm import read_libsvm
 from .plan import NAME_THEM, ReadPlan
-from .source import Source, line_blocks
+from .source import InputFile, line_blocks
 from .table import read_table
 
 _SUFFIXES: dict[str, Format] = {
@@ -57,18 +57,18 @@ def read(
     and labels are enough. A fault of the whole file raises ConfigError, and a file that is damaged or cut short
     StreamnbError.
     """
-    source = Source(path)
-    plan = ReadPlan(source.name, options, model, labeled, keep_columns, label, late_labels)
-    with source.file:
-        for chunk in _chunks(source, plan):
+    opened = InputFile(path)
+    plan = ReadPlan(opened.name, options, model, labeled, keep_columns, label, late_labels)
+    with opened.file:
+        for chunk in _chunks(opened, plan):
             chunk.warnings, plan.warnings = plan.warnings, []
-            chunk.done_bytes, chunk.total_bytes = source.done_bytes, source.total_bytes
+            chunk.done_bytes, chunk.total_bytes = opened.done_bytes, opened.total_bytes
             if chunk.events or chunk.refused or chunk.warnings:
                 yield chunk
 
 
-def _chunks(source: Source, plan: ReadPlan) -> Iterator[Chunk]:
-    options, blocks = plan.options, source.blocks()
+def _chunks(opened: InputFile, plan: ReadPlan) -> Iterator[Chunk]:
+    options, blocks = plan.options, opened.blocks()
     first = next(blocks, b"")
     for magic, what in _UNREADABLE.items():
         if first.startswith(magic):
@@ -76,11 +76,11 @@ def _chunks(source: Source, plan: ReadPlan) -> Iterator[Chunk]:
     named = options.format or _SUFFIXES.get(PurePath(plan.file.lower().removesuffix(".gz")).suffix)
     blocks = chain([first], blocks)
     if named == "parquet" or (not options.format and first.startswith(parquet.MAGIC)):
-        return parquet.read_parquet(source, blocks, plan)
-    if source.is_regular:
-        source.check_encoding(options.encoding)
-        blocks = source.blocks()
-    texts = source.texts(blocks, options.encoding)
+        return parquet.read_parquet(opened, blocks, plan)
+    if opened.is_regular:
+        opened.check_encoding(options.encoding)
+        blocks = opened.blocks()
+    texts = opened.texts(blocks, options.encoding)
     start = next(texts)
     while start.isspace() and len(start) < 1000 and (more := next(texts, "")):
         start += more
@@ -90,11 +90,11 @@ def _chunks(source: Source, plan: ReadPlan) -> Iterator[Chunk]:
         return read_table(line_blocks(texts), plan, tabs=form == "tsv")
     parse = {"json": json_events.read_values, "jsonl": json_events.read_lines, "libsvm": read_libsvm}[form]
     header: dict[str, None] = {}
-    if plan.keep_columns and source.is_regular:
+    if plan.keep_columns and opened.is_regular:
         # A key may first appear in the last event, and by then the output's header is written.
         header = dict.fromkeys(key for chunk in parse(texts, plan) for key in _keys(chunk.events))
-        texts = source.texts(source.blocks(), options.encoding)
-    return _with_own_keys(parse(texts, plan), plan, header, source.is_regular)
+        texts = opened.texts(opened.blocks(), options.encoding)
+    return _with_own_keys(parse(texts, plan), plan, header, opened.is_regular)
 
 
 def _format(named: Format | None, start: str) -> Format:

@@ -36,10 +36,10 @@ def display_name(path: str) -> str:
 def require(path: str) -> None:
     """Raise ConfigError if a file cannot be opened. A pipe is left alone, as it can be opened only once."""
     if path != "-" and (os.path.isfile(path) or os.path.isdir(path) or not os.path.exists(path)):
-        Source(path).file.close()
+        InputFile(path).file.close()
 
 
-class Source:
+class InputFile:
     """An open input. A regular file is read from its start, and in the same blocks, every time."""
 
     def __init__(self, path: str) -> None:

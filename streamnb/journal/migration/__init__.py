@@ -1,4 +1,4 @@
-"""Moving a store from format 1 to format 2, in place. Nothing outside this package knows format 1."""
+"""Moving a store from format 1 to format 2, in place. Only this package reads format 1."""
 
 MIGRATING = "migrating_from"
 """A key of the meta table: while a migration is under way, the generation that it converts."""

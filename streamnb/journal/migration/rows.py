@@ -174,7 +174,7 @@ class OldRows:
     def _topic(self) -> Topic | None:
         """The labeled topic, unless it is not needed or has been deleted."""
         topic = self._broker().topic(self._topic_name) if self._topic_name and self._records else None
-        return topic if topic and f"{self._topic_name}/{topic.id}" == self._live.topic else None
+        return topic if topic and topic.qualified(self._topic_name) == self._live.topic else None
 
     def _batches(self) -> Generator[Batch, None, None]:
         own = [old.starts for old in self._records if old.topic == self._live.topic]
