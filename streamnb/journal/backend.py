@@ -82,7 +82,9 @@ class Backend(AbstractContextManager["Backend"]):
             return self.config
         self.config = fitted(self.config, header.fold_settings, self._published_settings(header))
         if keys := differing(own, self.config.model.fold_settings()):
-            log.info("left out here, and so as in the stored model until a reset: %s", ", ".join(keys))
+            # Whoever names the fields may have taken a setting out, and expect that to count.
+            level = logging.WARNING if self.config.names_fields else logging.INFO
+            log.log(level, "left out here, and so as in the stored model until a reset: %s", ", ".join(keys))
         return self.config
 
     def _published_settings(self, header: Header) -> Settings | None:

@@ -103,3 +103,12 @@ def test_a_merger_with_no_configuration_changes_nothing(embedded, restored):
     embedded.send("labeled", texts(10, 1))
     embedded.drain(Trainer, Merger)
     assert (embedded.model().settings, embedded.status()["examples"]) == (before, 20)
+
+
+def test_a_command_warns_of_a_setting_that_was_taken_out(embedded):
+    embedded.configure(model={"half_life": "7d"})
+    assert "half_life" not in embedded.cli("learn", embedded.write("a.jsonl", texts(5))).stderr
+    del embedded.tables["model"]["half_life"]
+    embedded.configure()
+    for command in ["learn", "a.jsonl"], ["check"]:
+        assert embedded.cli(*command).stderr.count("until a reset: model.half_life") == 1
