@@ -35,7 +35,8 @@ class ModelColumns:
             return True
         # `learn` compares a file with its earlier versions only as read for the same columns, so after a
         # reset that changed them it starts afresh.
-        if file.model == self._model:
+        # A message of format 1 does not say which columns its table had, so it may lack any.
+        if file.model == self._model or (file.name and not file.read):
             return False
         read, header = set(file.read), set(file.header)
         unread = [key for key, checksum in self._checksums.items() if checksum not in read]

@@ -10,7 +10,7 @@ from workers.merger.worker import Merger
 from workers.scorer.worker import Scorer
 from workers.trainer.worker import Trainer
 
-from .scenarios import FORMS, opened
+from .scenarios import FORMS, Scenario, opened
 
 
 @pytest.fixture(params=FORMS)
@@ -66,6 +66,31 @@ def test_the_files_count_once_after_a_reset(load):
 def test_the_files_count_once_after_a_lost_store(load):
     with load("files", store_is_lost=True) as here:
         here.assert_counted(rows_sent(here.facts["rows"]))
+
+
+@pytest.mark.parametrize("is_migrated", [False, True])
+def test_a_second_model_on_the_topic_and_the_first_each_count_a_file_once(load, is_migrated):
+    with load("files") as first:
+        rows, folder = first.facts["rows"], first.folder / "second"
+        if is_migrated:
+            first.status()
+        folder.mkdir()
+        (folder / ".streamnb").symlink_to(first.folder / ".streamnb")
+        name, fields = f"{first.config.model.name}-2", {"text": "text", "team": "text"}
+        tables = {
+            "model": {"name": name, "fields": fields},
+            "topics": {"labeled": first.config.topics.labeled},
+        }
+        servers = {key: table for key, table in first.tables.items() if key in ("kafka", "redis")}
+        with Scenario(folder, name, servers | tables) as second:
+            second.put_files(first.facts["files"])
+            second.drain(Trainer, Merger)
+            before, lacking = figures(second, "examples", "files_to_learn_again")
+            assert {"finished.csv", "grown.csv"} <= set(lacking) and "lines.jsonl" not in lacking
+            assert "learned 72 rows" in second.learn("finished.csv", "grown.csv", "lines.jsonl")
+            lacking = [one for one in lacking if one not in ("finished.csv", "grown.csv")]
+            assert figures(second, "examples", "files_to_learn_again") == (before + 72, lacking)
+        first.assert_counted(rows_sent(rows))
 
 
 def test_an_edited_table_with_the_labels_true_and_false_counts_once(request, tmp_path):

@@ -102,7 +102,7 @@ class Trainer(Worker):
         store, name = self._journal.store, secrets.token_hex(8)
         late = LateLabels(self.config, self._journal, header, self._partitions)
         filters: list[Filter] = [
-            partial(read_identities, Tags(store, header.topic)),
+            partial(read_identities, Tags(store, header.topic, self.config)),
             self._incomplete_rows,
             partial(identify_copies, store, header),
             partial(drop_skipped, header.skips_in(header.topic)),

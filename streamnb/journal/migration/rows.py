@@ -26,9 +26,10 @@ from ..identities import confirmed_key, message_source
 from ..records import decoded
 from ..row_sets import RowSet
 from .format1 import Model1
-from .tags import Spans, Tags, rows_in, run_source
+from .tags import RECORDS, Spans, Tags, rows_in, run_source
 
-OLD_TABLES = _RECORDS, _RUNS, _TAKEN = "files", "replay:runs", "replay:taken"
+_RUNS, _TAKEN = "replay:runs", "replay:taken"
+OLD_TABLES = RECORDS, _RUNS, _TAKEN
 _RESPELLED = re.compile(rb"True|TRUE|False|FALSE|[.,]0")
 
 
@@ -65,7 +66,7 @@ class OldRows:
     def __init__(self, store: Store, broker: Callable[[], Broker], live: Model1) -> None:
         self._store, self._broker, self._live = store, broker, live
         self._topic_name = (live.topic or "").partition("/")[0]
-        self._records = [wire.decode(v, _Record) for key, v in store.table(_RECORDS).items() if key != "turn"]
+        self._records = [wire.decode(v, _Record) for key, v in store.table(RECORDS).items() if key != "turn"]
         self._table_sources = {run_source(run) for old in self._records if old.columns for run in old.runs}
         self._respelled: dict[int, int] = {}
         """From the old checksum of a row that opens a file to its new one."""

@@ -5,16 +5,22 @@ with the *attempt* that sent it. After an interruption it put a *fence* in each 
 attempt's messages never count. Such messages stay on the topic, so trainers go on reading them through this.
 """
 
-from contextlib import suppress
+import os
+from contextlib import closing, suppress
 from typing import Annotated
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
+from ...bayes import wire
 from ...bayes.arrays import Ints
 from ...broker.protocol import Batch
+from ...config.service import Config
+from ...errors import DeniedError, FormatError
 from ...messages.parsing import list_items
+from ...store import open_store
 from ...store.protocol import Change, Store
 from .. import files
 from ..identities import Identity, SourceFile, pack_numbers
@@ -22,7 +28,7 @@ from ..records import decoded
 from ..row_sets import RowSet
 
 FILE_HEADER = "__streamnb.file"
-_FENCES = "fences"
+RECORDS, _FENCES = "files", "fences"
 
 _Number = Annotated[int, Meta(ge=0, lt=2**62)]
 Spans = list[tuple[_Number, _Number]]
@@ -38,11 +44,26 @@ class _Tag(Struct):
     is_fence: bool = False
 
 
-class Tags:
-    """Reads the tagged messages of one topic, whose batches it must be given in order."""
+class _RunFile(Struct):
+    """From a file's record in either format."""
 
-    def __init__(self, store: Store, topic: str | None) -> None:
-        self._store, self._topic = store, topic
+    path: str = ""
+    size: int = 0
+    digest: str = ""
+    started_s: float = 0
+    source: str = ""
+    runs: list[str] = field(default_factory=list)
+
+
+class Tags:
+    """Reads the tagged messages of one topic, whose batches it must be given in order.
+
+    A tag does not name its file. With `config`, that is looked up in the store of the model that it was sent to.
+    """
+
+    def __init__(self, store: Store, topic: str | None, config: Config | None = None) -> None:
+        self._store, self._topic, self._config = store, topic, config
+        self._files: dict[str, dict[str, _RunFile]] = {}
         self._fences: dict[str, dict[str, int]] = {}
 
     def read(self, batch: Batch) -> tuple[dict[int, Identity], set[int], Change]:
@@ -60,15 +81,33 @@ class Tags:
                     shut_out.add(at)
                 elif tag.spans:
                     numbers = pack_numbers(_spread(tag.spans, len(list_items(message.value or b""))))
-                    file = SourceFile("", 0, "", run_source(tag.run), tag.model, tag.columns)
+                    file = self._file_of(tag)
                     identities[at] = Identity(file.source, rows_in(tag.spans).edges, numbers, file)
         return identities, shut_out, Change(put=put)
+
+    def _file_of(self, tag: _Tag) -> SourceFile:
+        if tag.model not in self._files:
+            self._files[tag.model] = _run_files(self._config, tag.model) if self._config else {}
+        one = self._files[tag.model].get(source := run_source(tag.run), _RunFile())
+        name = os.path.basename(one.path)
+        return SourceFile(name, one.size, one.digest, source, tag.model, tag.columns)
 
     def _fences_in(self, key: str) -> dict[str, int]:
         if key not in self._fences:
             stored = self._store.get(_FENCES, [key])[0] or b"{}"
             self._fences[key] = decoded(stored, dict[str, int], f"a fence in {self._store.address}")
         return self._fences[key]
+
+
+def _run_files(config: Config, model: str) -> dict[str, _RunFile]:
+    """The first file of each source. That model may not have been migrated, or this user may not read it."""
+    config = replace(config, model=replace(config.model, name=model))
+    with suppress(DeniedError, FormatError), closing(open_store(config)) as store:
+        stored = store.table(RECORDS) | store.table(files.FILES)
+        found = [wire.decode(v, _RunFile) for key, v in stored.items() if key not in ("turn", files.REVISION)]
+        found.sort(key=lambda one: -one.started_s)
+        return {one.source or run_source(one.runs[-1]): one for one in found}
+    return {}
 
 
 def run_source(run: str) -> str:
