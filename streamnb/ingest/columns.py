@@ -8,19 +8,13 @@ from collections.abc import Iterable
 import msgspec
 
 from ..config.model import ModelConfig
-from ..features.field_types import field_types
+from ..features.field_types import cell_forms
 from ..journal.identities import SourceFile
-from ..messages.events import PREVIOUS_LABEL
 
 
 class ModelColumns:
     def __init__(self, model: ModelConfig) -> None:
-        # Only fold settings may show here, since only they need a reset to change.
-        kinds = {model.time: "plain"} if model.time and model.half_life else {}
-        kinds |= {PREVIOUS_LABEL: "label"} | ({model.weight: "number"} if model.weight else {})
-        kinds |= {one.source: one.cell_form for one in field_types(model).values()}
-        kinds[model.label] = "label"
-        self._model = model.name
+        self._model, kinds = model.name, cell_forms(model)
         self._checksums = {key: zlib.crc32(msgspec.json.encode([key, kind])) for key, kind in kinds.items()}
         self.digest = hashlib.sha256(msgspec.json.encode(sorted(kinds.items()))).hexdigest()[:16]
         """Part of the stored format."""

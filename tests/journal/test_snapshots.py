@@ -24,7 +24,7 @@ def names(deployment):
     return [one["name"] for one in deployment.status()["snapshots"]]
 
 
-def test_a_skipped_stretch_stays_out_through_later_snapshots_restores_and_resets(both):
+def test_a_skipped_period_stays_out_through_later_snapshots_restores_and_resets(both):
     both.configure(model={"fields": MIXED_FIELDS})
     clean = teach(both, mixed(200))
     model(both, "snapshot", "good")
@@ -51,7 +51,7 @@ def test_a_skipped_stretch_stays_out_through_later_snapshots_restores_and_resets
     assert len(names(both)) == 5
 
 
-def test_an_open_stretch_runs_from_the_snapshot_or_until_now(embedded):
+def test_an_open_period_runs_from_the_snapshot_or_until_now(embedded):
     first = teach(embedded, texts(50))
     model(embedded, "snapshot", "good")
     teach(embedded, poison(texts(20, 1)))
@@ -228,7 +228,7 @@ def test_restore_does_not_thin_away_the_snapshot_that_it_returned_to(embedded):
     assert len(names(embedded)) == 2
 
 
-def test_reset_leaves_out_a_stretch_even_before_anything_is_learned(both):
+def test_reset_leaves_out_a_period_even_before_anything_is_learned(both):
     both.send("labeled", poison(texts(5)))
     begun_s = instant()
     both.send("labeled", first := texts(20, 1))

@@ -10,8 +10,7 @@ from ...config.files import FileOptions
 from ...config.model import ModelConfig
 from ...errors import ConfigError
 from ...features.field_type import CellForm
-from ...features.field_types import field_types
-from ...messages.events import PREVIOUS_LABEL
+from ...features.field_types import cell_forms
 from ...messages.quoting import listed, quoted
 
 NAME_THEM = "Name the label and the fields under [model] in streamnb.toml, which `streamnb init` writes."
@@ -49,10 +48,7 @@ class ReadPlan:
         self._ignored = set(map(loose, self.options.ignore))
         if model := self.model:
             self.kinds = dict.fromkeys(filter(None, [model.id, model.time]), "plain")
-            self.kinds[PREVIOUS_LABEL] = "label"
-            if model.weight:
-                self.kinds[model.weight] = "number"
-            self.kinds |= {one.source: one.cell_form for one in field_types(model).values()}
+            self.kinds |= cell_forms(model)
             self.label, self.fields = model.label, list(model.sources.values())
         if self.label:
             self.kinds[self.label] = "label"
