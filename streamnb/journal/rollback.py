@@ -22,7 +22,7 @@ from .coverage import LABELED, Coverage
 from .generations import Replacement
 from .header import Header, Skip, difference
 from .positions import start_offsets
-from .records import IMPORTS, SOURCES, Carried, Commit, overlaid
+from .records import FILE_NAMES, IMPORTS, SOURCES, Carried, Commit, overlaid
 from .registry import SharedRegistry
 from .row_sets import RowSet
 from .snapshots import Snapshot
@@ -100,12 +100,18 @@ def plan_reset(
 
 
 def plan_import(backend: Backend, model: Model, carried: Carried, where: str) -> Replacement:
+    # A file from 0.1.0 or from a Classifier cannot say which rows it has, and may well have this model's.
+    is_silent = not carried.get(SOURCES)
+    if is_silent:
+        carried = carried | {table: backend.journal.store.table(table) for table in (SOURCES, FILE_NAMES)}
     header, fold_settings = backend.journal.header(), model.settings.model.fold_settings()
     _require_same_folding(backend.config, fold_settings, where)
     # The limit that trainers will have, which is the file's own if the configuration leaves it to the model.
     _require_fit(Registry(fitted(backend.config, fold_settings, model.settings).limits.classes), model, where)
     coverage, skips = _joining(Coverage(), _today(backend, header)), header.skips if header else []
     notes = [f"take the {model.state.examples:,} examples of {where}, and learn on from today's offsets"]
+    if is_silent and carried[SOURCES]:
+        notes.append(f"take the files learned so far to be in {where}; `learn --again` adds one that is not")
     plan = Replacement("import", header, notes, fold_settings, coverage, skips, Contents(model, carried))
     return _explained(backend, plan)
 

@@ -16,6 +16,7 @@ import typer
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 
+from streamnb import Classifier
 from streamnb.broker.embedded import broker as embedded_broker
 from streamnb.broker.kafka import producer
 from streamnb.errors import ConfigError, StreamnbError, UnavailableError
@@ -485,3 +486,12 @@ def test_a_file_that_is_written_over_while_it_is_sent_is_not_taken_for_learned(h
     with monkeypatch.context() as patch, pytest.raises(StreamnbError, match="was changed while"):
         patch.setattr(sending.FileSender, "send", then_write_over)
         here.learn(here.table("a.csv", ROWS[:30]))
+
+
+def test_an_export_that_names_no_files_is_taken_to_have_those_of_the_model_that_it_replaces(here):
+    here.learn(here.table("a.csv", ROWS[:100]))
+    here.cli("model", "export", "a.model")
+    Classifier.load(here.folder / "a.model").learn(ROWS[100:110]).save(here.folder / "b.model")
+    assert "learn --again" in here.cli("model", "import", "b.model", "--yes").stderr
+    here.learn("a.csv")
+    here.assert_learned(ROWS[:110])
