@@ -99,7 +99,9 @@ class Header1(Model1, frozen=True, kw_only=True):
 
 def header1(meta: dict[str, bytes], address: str) -> Header1:
     def named(kind: str) -> dict[str, bytes]:
-        return {key.partition(":")[2]: value for key, value in meta.items() if key.startswith(f"{kind}:")}
+        return {
+            key.partition(":")[2]: value for key, value in sorted(meta.items()) if key.startswith(f"{kind}:")
+        }
 
     def numbers(kind: str) -> dict[str, int]:
         return {partition: int(value) for partition, value in named(kind).items()}

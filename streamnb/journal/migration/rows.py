@@ -66,7 +66,9 @@ class OldRows:
     def __init__(self, store: Store, broker: Callable[[], Broker], live: Model1) -> None:
         self._store, self._broker, self._live = store, broker, live
         self._topic_name = (live.topic or "").partition("/")[0]
-        self._records = [wire.decode(v, _Record) for key, v in store.table(RECORDS).items() if key != "turn"]
+        self._records = [
+            wire.decode(v, _Record) for key, v in sorted(store.table(RECORDS).items()) if key != "turn"
+        ]
         self._table_sources = {run_source(run) for old in self._records if old.columns for run in old.runs}
         self._respelled: dict[int, int] = {}
         """From the old checksum of a row that opens a file to its new one."""
@@ -139,13 +141,13 @@ class OldRows:
             return (model.next_offsets if own else model.beginnings or {}).get(partition, 0)
 
         what = f"the record of replayed letters in {self._store.address}"
-        for run, stored in self._store.table(_RUNS).items():
+        for run, stored in sorted(self._store.table(_RUNS).items()):
             generation, next_offsets = decoded(stored, tuple[str, Offsets], what)
             if generation == model.generation or generation in model.lineage:
                 for p, offset in next_offsets.items():
                     if stop := min(offset, reached(generation, p)):
                         yield confirmed_key(run, p), [0, stop]
-        for key, stored in self._store.table(_TAKEN).items():
+        for key, stored in sorted(self._store.table(_TAKEN).items()):
             generation, copy_offset = decoded(stored, tuple[str, int], what)
             topic, partition, original, index = key.rsplit(":", 3)
             if copy_offset < reached(generation, int(partition)):
