@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -19,7 +20,7 @@ from ..journal.row_sets import RowSet
 from ..messages.refusals import Refused, accepted
 from ..messages.writing import ENCODERS
 from ..store.protocol import Change, Conflict
-from .read.chunk import Chunk, Event
+from .read.chunk import Chunk
 from .series import Series, chosen, rows_of, trim
 from .versions import Versions
 
@@ -58,12 +59,15 @@ class FileSender:
         own, sound = self._numbering.of(chunk, refused), accepted(len(chunk.events), refused)
         # A later version may have mended rows that this one would add, so they would not match.
         is_closed = self._is_superseded and series.is_complete
-        known = series.identify(rows := own.copy(), chunk.events, sound & (not is_closed))
+        events = files.packed(chunk.events)
+        known = series.identify(rows := own.copy(), events, sound & (not is_closed))
         earlier = series.are_accepted(rows) | (~known & is_closed)
         refused = {row: refusal for row, refusal in refused.items() if not earlier[row]}
+        # A row that cannot be written goes as it is, so that `publish` says why.
+        events = events if all(events) else chunk.events
         for index, source in enumerate(series.sources):
             due = np.flatnonzero(sound & ~earlier & (rows["source"] == index))
-            unfit = self._publish(source, chosen(chunk.events, due), rows[due])
+            unfit = self._publish(source, chosen(events, due), rows[due])
             refused |= {int(due[at]): refusal for at, refusal in unfit.items()}
             self.sent += len(due) - len(unfit)
         shared = own[(rows["source"] > 0) & accepted(len(rows), refused)]
@@ -85,7 +89,7 @@ class FileSender:
         """Once the model has all that was sent."""
         self._save(replace(self.record, learned_in=generation))
 
-    def _publish(self, source: str, events: list[Event], rows: Records) -> Refused:
+    def _publish(self, source: str, events: list[Any], rows: Records) -> Refused:
         def identify(part: range) -> Identity:
             firsts, numbers = (rows[name][part.start : part.stop] for name in ("first", "number"))
             return Identity(source, RowSet.of(firsts, numbers).edges, pack_numbers(numbers), self._file)

@@ -5,6 +5,7 @@ A row that a later version shares with an earlier one keeps its identity, wherev
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,11 +13,10 @@ from msgspec.structs import replace
 from ..bayes import wire
 from ..bayes.arrays import Bools, Ints, Keys, Records, grown
 from ..journal import files
-from ..journal.files import FILES, INCOMPLETE, FileRecord, SeriesPart, fingerprints, packed, series_table
+from ..journal.files import FILES, INCOMPLETE, FileRecord, SeriesPart, fingerprints, series_table
 from ..journal.identities import accepted_rows
 from ..journal.row_sets import RowSet
 from ..store.protocol import ANY_LOG_BYTES, Change, Conflict, Store
-from .read.chunk import Event
 
 ROW = np.dtype([("source", np.int64), ("first", np.int64), ("number", np.int64)])
 """A row's identity, with its source as an index into `Series.sources`, and the first number that it stands for."""
@@ -34,14 +34,14 @@ class Series:
         self.size = self._next_part = 0
         self._read_new_parts()
 
-    def identify(self, rows: Records, events: list[Event], may_add: Bools) -> Bools:
+    def identify(self, rows: Records, packed: list[Any], may_add: Bools) -> Bools:
         """Give these rows of the own source the identities of equal rows in other versions, where there are any.
 
         Of the others, those that `may_add` names are added before they are sent, since they may arrive though
         the send fails. Returns which rows the series now has.
         """
         unseen = np.flatnonzero(~self._own_rows.has(rows["number"]))
-        prints = fingerprints(packed(chosen(events, unseen)))
+        prints = fingerprints(chosen(packed, unseen))
         while True:
             found = self.match(prints)
             rows[unseen[found >= 0]] = self.others[found[found >= 0]]
@@ -124,7 +124,7 @@ def rows_of(source: int, firsts: Ints, numbers: Ints) -> Records:
     return rows
 
 
-def chosen(events: list[Event], rows: Ints) -> list[Event]:
+def chosen(events: list[Any], rows: Ints) -> list[Any]:
     return events if len(rows) == len(events) else [events[row] for row in rows.tolist()]
 
 

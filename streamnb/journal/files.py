@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
 from ..bayes import wire
@@ -24,6 +24,7 @@ INCOMPLETE = "incomplete"
 MOST_FINGERPRINTS = 16_000_000
 LINE_BITS = 24
 """A row's number is its line, shifted by this, plus its place among the rows of that line."""
+_split = msgspec.msgpack.Decoder(list[Raw]).decode
 
 
 class FileRecord(Struct):
@@ -113,13 +114,13 @@ def to_learn_again(store: Store) -> list[str]:
     return sorted(name for name, one in {one.name: one for one in found}.items() if one.digest not in learned)
 
 
-def packed(events: Sequence[Mapping[str, Any]]) -> list[bytes]:
-    """As they are sent, with no bytes for one that cannot be."""
+def packed(events: Sequence[Mapping[str, Any]]) -> list[Any]:
+    """Each as msgpack, in a `Raw` that can be hashed and then sent. One that cannot be written is empty."""
     try:
-        return list(map(ENCODERS["msgpack"], events))
+        return _split(ENCODERS["msgpack"](events))
     except UNWRITABLE:
-        return [b""] if len(events) == 1 else [packed([event])[0] for event in events]
+        return [Raw()] if len(events) == 1 else [packed([event])[0] for event in events]
 
 
-def fingerprints(packed_events: Sequence[bytes]) -> Keys:
+def fingerprints(packed_events: Sequence[Any]) -> Keys:
     return np.fromiter(map(xxh3_64_intdigest, packed_events), np.uint64, len(packed_events))

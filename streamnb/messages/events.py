@@ -40,6 +40,12 @@ def joined(lists: Iterable[Iterable[Any]]) -> list[Any]:
     return flat
 
 
+class TableEvents(list[dict[str, Any]]):
+    """Events with the columns that they were made from, so that those need not be gathered again."""
+
+    columns: Mapping[str, list[Any]]
+
+
 class Events:
     """`lookup(items, key)` gives a top-level key's value in each item, with None where it is missing.
 
@@ -57,7 +63,12 @@ class Events:
 
     @staticmethod
     def of(events: Sequence[Mapping[str, Any]]) -> "Events":
-        return Events(events, lambda items, key: [event.get(key) for event in items])
+        def lookup(items: Sequence[Mapping[str, Any]], key: str) -> list[Any]:
+            if isinstance(items, TableEvents):
+                return items.columns.get(key) or [None] * len(items)
+            return [event.get(key) for event in items]
+
+        return Events(events, lookup)
 
     def take(self, rows: Sequence[int]) -> "Events":
         return Events([self._items[row] for row in rows], self._lookup)

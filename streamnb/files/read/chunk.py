@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
+from ...messages.events import TableEvents
 from ...messages.refusals import Refusal
 
 CHUNK_ROWS = 10_000
@@ -74,8 +75,14 @@ def rows_of(columns: Iterable[Sequence[Any]]) -> list[list[str]]:
     return list(map(list, zip(*map(cells_of, columns), strict=True)))
 
 
-def events_of(columns: Mapping[str, Sequence[Any]], count: int) -> list[Event]:
+def events_of(columns: Mapping[str, list[Any]], count: int) -> TableEvents:
     """Columns of `count` values each as events."""
+    events = TableEvents(_maps(columns, count))
+    events.columns = columns
+    return events
+
+
+def _maps(columns: Mapping[str, list[Any]], count: int) -> list[Event]:
     rows = zip(*columns.values(), strict=True)
     # Literals are several times as fast as dict(zip()), which shows in narrow tables.
     match list(columns):
